@@ -1,0 +1,1 @@
+"""Side-by-side benchmarks of walspeed and stock PostgreSQL."""
