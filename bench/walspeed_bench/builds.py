@@ -1,0 +1,20 @@
+"""Where the builds of PostgreSQL are."""
+
+import os
+import subprocess
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+def build_dir() -> Path:
+    """The directory that holds everything built."""
+    if named := os.environ.get("WALSPEED_BUILD_DIR"):
+        return Path(named).resolve()
+    printed = subprocess.check_output([CHECKOUT / "scripts" / "build-dir"], text=True)
+    return Path(printed.removesuffix("\n"))
+
+
+def bindir(variant: str) -> Path:
+    """The programs of "stock", "release" or "check", whether or not they are built yet."""
+    return build_dir() / "install" / variant / "bin"
