@@ -3,6 +3,7 @@
 import itertools
 import os
 import subprocess
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 
 import pytest
@@ -87,6 +88,24 @@ def make_cluster(work, initdb_template, make_simdisk):
 def cluster(make_cluster):
     """A cluster of the check build with 1 MB segments and fsync on, not started."""
     return make_cluster()
+
+
+@pytest.fixture
+def tally(request):
+    """tally(title, counts): adds to the totals that are printed at the end of the run."""
+    return lambda title, counts: request.node.user_properties.append(("tally", (title, counts)))
+
+
+def pytest_terminal_summary(terminalreporter):
+    totals = defaultdict(Counter)
+    for report in terminalreporter.stats.get("passed", []):
+        for title, counts in (value for name, value in report.user_properties if name == "tally"):
+            totals[title].update(counts)
+    if totals:
+        terminalreporter.section("totals")
+    for title, counts in sorted(totals.items()):
+        figures = ", ".join(f"{count} {name}" for name, count in counts.items())
+        terminalreporter.line(f"{title}: {figures}")
 
 
 def forbid_skip_in_ci(report):

@@ -1,0 +1,32 @@
+"""The power cuts notice a protection that was removed on purpose."""
+
+import pytest
+from rigs.ledger import Violation
+from rigs.workload import TINY
+
+# Each fault shows in a few rounds. The limit is only for a rig that has gone blind.
+MOST_ROUNDS = 100
+
+# Requests complete far out of order, and no flush makes them queue.
+UNRULY = {"cache": "none", "latency_us": 500, "jitter_us": 8000}
+
+
+@pytest.mark.parametrize(
+    ("fault", "path", "disk"),
+    [
+        ("no_flush", "fdatasync-buffered", {}),
+        ("no_flush", "open_datasync-direct", {}),
+        ("publish_early", "open_datasync-direct", UNRULY),
+        ("overlap", "open_datasync-direct", UNRULY),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "disk",
+)
+def test_a_fault_loses_acknowledged_commits(make_trial, tally, fault, path, disk):
+    # With room for every page, none is written ahead of its WAL: the damage is a plain loss.
+    settings = {"walspeed.debug_fault": fault, "shared_buffers": "16MB"}
+    trial = make_trial(path, settings=settings, **disk)
+    with pytest.raises(Violation, match="acknowledged commits were lost"):
+        for _ in range(MOST_ROUNDS):
+            trial.cut_under_load(TINY)
+            trial.recover()
+    tally(f"fault {fault} ({path}) detected", {"cuts": trial.counts["cuts"]})

@@ -1,0 +1,137 @@
+"""Runs PostgreSQL's own test suites against the check build, with fsync on."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from walspeed_bench import builds
+from walspeed_bench.cluster import Cluster, as_server_user, make_server_dir
+
+_DURABLE_WRITES = re.compile(rb"walspeed: engine disk made (\d+) durable writes")
+_LINES_SHOWN = 120
+
+# Each suite's runner, schedule and database.
+_SCHEDULED = {
+    "regress": ("pg_regress", "parallel_schedule", "regression"),
+    "isolation": ("pg_isolation_regress", "isolation_schedule", "isolation_regression"),
+}
+
+
+class SuiteError(Exception):
+    """A suite failed. The message says where its logs are."""
+
+
+def source_dir() -> Path:
+    return builds.build_dir() / "walspeed" / "source"
+
+
+def _objects_dir() -> Path:
+    return builds.build_dir() / "walspeed" / "check"
+
+
+def durable_writes(logs: Iterable[Path]) -> list[int]:
+    """What each server that ran the disk engine reported when it exited."""
+    return [int(count) for log in logs for count in _DURABLE_WRITES.findall(log.read_bytes())]
+
+
+def _run(
+    name: str, command: Sequence[object], cwd: Path, env: Mapping[str, str], logs: Sequence[Path]
+) -> str:
+    """Runs a suite, whose output can be followed in BUILD/test-logs/NAME; `logs` go there too if
+    it fails."""
+    kept = builds.build_dir() / "test-logs" / name
+    shutil.rmtree(kept, ignore_errors=True)
+    kept.mkdir(parents=True)
+    with (kept / "output").open("wb") as file:
+        status = subprocess.call(
+            as_server_user(*command),
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            cwd=cwd,
+            env=env,
+        )
+    output = (kept / "output").read_text("utf-8", "replace")
+    if status == 0:
+        return output
+    for log in logs:
+        if log.is_dir():
+            shutil.copytree(log, kept / log.name)
+        elif log.exists():
+            shutil.copy(log, kept)
+    news = [line for line in output.splitlines() if not re.match(r"ok |.* \.+ ok\b", line)]
+    raise SuiteError("\n".join([f"{name} failed; its logs are in {kept}", *news[-_LINES_SHOWN:]]))
+
+
+def run_schedule(suite: str, cluster: Cluster, name: str) -> int:
+    """Runs "regress" or "isolation" on a running server, and returns how many tests passed.
+
+    A server started by the runner itself would have fsync off, whatever its configuration.
+    """
+    runner, schedule, database = _SCHEDULED[suite]
+    inputs, objects = source_dir() / "src/test" / suite, _objects_dir() / "src/test" / suite
+    outputs = make_server_dir(cluster.work / suite)
+    command = [
+        objects / runner,
+        f"--bindir={cluster.bindir}",
+        f"--inputdir={inputs}",
+        f"--expecteddir={inputs}",
+        f"--outputdir={outputs}",
+        f"--dlpath={objects}",
+        f"--schedule={inputs / schedule}",
+        f"--dbname={database}",
+    ]
+    output = _run(name, command, outputs, cluster.environment(), [outputs, cluster.log])
+    return len(re.findall(r"^ok ", output, re.MULTILINE))
+
+
+class Prover:
+    """Runs TAP tests in the environment that PostgreSQL's own build would give them."""
+
+    def __init__(self, work: Path) -> None:
+        self.logs = make_server_dir(work / "log")
+        bindir = builds.bindir("check")
+        regress = _objects_dir() / "src/test/regress"
+        configuration = work / "extra.conf"
+        configuration.write_text("fsync = on\n")
+        configuration.chmod(0o644)
+        inherited = {
+            name: text
+            for name, text in os.environ.items()
+            if name.startswith("PG_TEST_") or not name.startswith(("PG", "LC_"))
+        }
+        self._env = inherited | {
+            "PATH": f"{bindir}:{os.environ['PATH']}",
+            "HOME": str(work),
+            "LANG": "C.UTF-8",
+            "TEMP_CONFIG": str(configuration),
+            "TESTDATADIR": str(make_server_dir(work / "data")),
+            "TESTLOGDIR": str(self.logs),
+            "PG_TEST_PORT_DIR": str(make_server_dir(work / "ports")),
+            "INITDB_TEMPLATE": str(work / "template"),
+            "PG_REGRESS": str(regress / "pg_regress"),
+            "REGRESS_SHLIB": str(regress / "regress.so"),
+            "enable_injection_points": "yes",
+            "with_icu": "yes",
+            "GZIP_PROGRAM": shutil.which("gzip") or "",
+            "LZ4": shutil.which("lz4") or "",
+            "TAR": shutil.which("tar") or "",
+        }
+        initdb = [bindir / "initdb", "--auth=trust", "--no-sync", "--lc-messages=C"]
+        subprocess.run(
+            as_server_user(*initdb, self._env["INITDB_TEMPLATE"]),
+            stdout=subprocess.DEVNULL,
+            cwd=work,
+            env=self._env,
+            check=True,
+        )
+
+    def prove(self, name: str, directory: Path, files: Sequence[Path]) -> str:
+        """Runs those files of the suite in `directory`, and returns prove's output."""
+        modules = source_dir() / "src/test/perl"
+        relative = [file.relative_to(directory) for file in files]
+        command = ["prove", "--norc", "--timer", "-j3", "-I", modules, "-I", directory, *relative]
+        return _run(name, command, directory, self._env, [self.logs])

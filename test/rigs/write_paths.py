@@ -1,0 +1,14 @@
+"""The ways in which the disk engine can make WAL durable, and the settings that choose each."""
+
+from walspeed_bench.cluster import Settings
+
+WRITE_PATHS: dict[str, Settings] = {
+    "measured": {},
+    "fdatasync-buffered": {"wal_sync_method": "fdatasync"},
+    "fdatasync-direct": {"wal_sync_method": "fdatasync", "debug_io_direct": "wal"},
+    "open_datasync-buffered": {"wal_sync_method": "open_datasync"},
+    "open_datasync-direct": {"wal_sync_method": "open_datasync", "debug_io_direct": "wal"},
+    "open_direct": {"wal_sync_method": "open_direct"},
+}
+
+FLUSHING_PATHS = [name for name in WRITE_PATHS if name != "open_direct"]
