@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import psycopg
-from psycopg.abc import Params, Query
+from psycopg.abc import Params
+from psycopg.sql import SQL, Composed
 
+Query = str | bytes | SQL | Composed
 Settings = Mapping[str, object]
 
 SUPERUSER = "postgres"
@@ -42,11 +44,11 @@ def make_server_dir(path: Path) -> Path:
     if not path.exists():
         make_server_dir(path.parent)
         path.mkdir(mode=0o700)
-        _give_to_server_user(path)
+        give_to_server_user(path)
     return path
 
 
-def _give_to_server_user(path: Path) -> None:
+def give_to_server_user(path: Path) -> None:
     if os.geteuid() == 0:
         user = pwd.getpwnam("nobody")
         os.chown(path, user.pw_uid, user.pw_gid)
@@ -57,7 +59,7 @@ def scratch_dir(parent: Path | None = None) -> Iterator[Path]:
     """A temporary directory that the server user owns."""
     path = Path(tempfile.mkdtemp(prefix="walspeed-", dir=parent)).resolve()
     try:
-        _give_to_server_user(path)
+        give_to_server_user(path)
         yield path
     finally:
         shutil.rmtree(path, ignore_errors=True)

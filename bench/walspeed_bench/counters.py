@@ -1,0 +1,37 @@
+"""The engine's counters, which prove that a run took the path that it claims to measure."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .cluster import Cluster
+from .errors import BenchError
+
+Counters = dict[str, Any]
+
+# Numbers that describe the present, and so are not subtracted.
+_GAUGES = frozenset({"block_size", "max_in_flight", "write_latency_us"})
+
+
+def read(cluster: Cluster) -> Counters:
+    return dict(cluster.scalar("SELECT to_json(s) FROM pg_stat_walspeed s"))
+
+
+def since(before: Mapping[str, Any], after: Mapping[str, Any]) -> Counters:
+    return {
+        name: value - before[name] if type(value) in (int, float) and name not in _GAUGES else value
+        for name, value in after.items()
+    }
+
+
+def check(counters: Mapping[str, Any], engine: str) -> None:
+    """Fails unless the counters of a run show this setting of walspeed.engine at work."""
+    if engine == "stock":
+        ran = counters["engine"] == "stock" and not counters["writes"]
+    else:
+        selected = counters["engine"] != "stock" and engine in ("auto", counters["engine"])
+        ran = selected and counters["commits"] > 0 and counters["writes"] > 0
+    if not ran:
+        raise BenchError(
+            f'the run did not go through walspeed.engine = "{engine}", so its figures mean '
+            f"nothing: pg_stat_walspeed shows {dict(counters)}"
+        )

@@ -1,0 +1,170 @@
+"""Results as text for people."""
+
+import sys
+from collections.abc import Sequence
+from statistics import median
+
+from rich import box
+from rich.console import Console
+from rich.measure import Measurement
+from rich.table import Table
+from rich.text import Text
+
+from .cases import Case, Medium
+from .machine import Hardware
+from .results import Comparison, LoadResult, MemoryResult, Report, Result, Skipped
+from .stats import Goal, Spread
+
+_WIDE = 200
+
+
+def console() -> Console:
+    """Standard output. Only a terminal limits the width."""
+    width = None if sys.stdout.isatty() else _WIDE
+    return Console(width=width, markup=False, highlight=False, emoji=False)
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def _ratio(spread: Spread) -> str:
+    return f"{spread.median:.2f} ({spread.min:.2f}..{spread.max:.2f})"
+
+
+def _goal(goal: Goal) -> str:
+    return f"{goal.relation} {goal.bound:.3g}"
+
+
+def _verdict(goal: Goal, met: bool) -> Text:
+    return Text(f"{_goal(goal)} {'met' if met else 'MISSED'}", "green" if met else "bold red")
+
+
+def one_line(result: Result) -> str:
+    match result:
+        case Skipped():
+            return f"{result.name}: skipped: {result.reason}"
+        case MemoryResult():
+            return f"{result.name}: stock {result.stock_mb} MB, walspeed {result.walspeed_mb} MB"
+        case LoadResult(default=found):
+            return (
+                f"{result.name}: stock {figure(found.stock)}, walspeed {figure(found.walspeed)} "
+                f"{found.unit}, ratio {_ratio(found.ratio)}"
+            )
+
+
+def memory_warning(hardware: Hardware) -> str:
+    return (
+        f'Warning: "{Medium.MACHINE.value}" is {hardware.file_system} here, which is memory and '
+        "not a disk. Name a directory on a disk with --dir."
+    )
+
+
+def _table(title: str | None, *headings: str, left: int = 1) -> Table:
+    table = Table(
+        title=title, title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False
+    )
+    for place, heading in enumerate(headings):
+        # A narrow terminal may break a cell, but must never hide digits.
+        table.add_column(heading, justify="left" if place < left else "right", overflow="fold")
+    return table
+
+
+def _print_table(out: Console, table: Table) -> None:
+    if table.row_count:
+        needed = Measurement.get(out, out.options.update_width(_WIDE), table).maximum
+        if needed + len(table.columns) <= out.width:
+            table.padding = (0, 1, 0, 0)
+        out.print()
+        out.print(table)
+
+
+def print_cases(out: Console, cases: Sequence[Case]) -> None:
+    table = _table(None, "workload/disk/clients", "what", "goal", left=3)
+    for case in cases:
+        table.add_row(case.name, case.description, _goal(case.goal))
+    _print_table(out, table)
+    out.print(f"\n{Medium.SIMULATED.value} is a simulated 1 ms disk; disk is the machine's own.")
+
+
+def _comparison_cells(found: Comparison) -> list[str | Text]:
+    medians = figure(found.stock), figure(found.walspeed)
+    return [*medians, _ratio(found.ratio), _verdict(found.goal, found.met)]
+
+
+def _speed_table(results: Sequence[Result]) -> Table:
+    headings = "workload/disk/clients", "unit", "stock", "walspeed", "ratio (min..max)", "goal"
+    table = _table("Speed", *headings, left=2)
+    for result in results:
+        if isinstance(result, LoadResult):
+            table.add_row(result.name, result.default.unit, *_comparison_cells(result.default))
+            if best := result.best_commit_delay:
+                table.add_row(f" best: {best.against}", best.unit, *_comparison_cells(best))
+        elif isinstance(result, MemoryResult):
+            sizes = str(result.stock_mb), str(result.walspeed_mb)
+            extra = f"{result.walspeed_mb - result.stock_mb:+} MB"
+            table.add_row(result.name, "MB", *sizes, extra, _verdict(result.goal, result.met))
+    return table
+
+
+def _wal_table(loads: Sequence[LoadResult]) -> Table:
+    table = _table("WAL bytes a commit", "case", "stock", "walspeed", "ratio (min..max)", "goal")
+    for result in loads:
+        table.add_row(result.name, *_comparison_cells(result.wal_per_commit))
+    return table
+
+
+_COUNTER_HEADINGS = {
+    "commits": "commits",
+    "writes": "writes",
+    "overlapped_writes": "over-\nlapped",
+    "max_in_flight": "most in\nflight",
+    "background_writes": "back-\nground",
+    "group_waits": "group\nwaits",
+    "group_timeouts": "timed\nout",
+    "padding_records": "pads",
+    "write_latency_us": "write\nus",
+    "segments_preallocated": "segs\nahead",
+    "segments_created_inline": "segs\ninline",
+}
+
+
+def _counter_table(loads: Sequence[LoadResult]) -> Table:
+    title = "pg_stat_walspeed, median of a run"
+    table = _table(title, "case", "engine", "method", *_COUNTER_HEADINGS.values(), left=3)
+    for result in loads:
+        runs = [run.counters for run in result.runs if run.counters]
+        # The method is measured at each start, so it may differ between runs.
+        methods = {f"{run['sync_method']}{'+direct' if run['direct_io'] else ''}" for run in runs}
+        medians = (median(run.get(name) or 0 for run in runs) for name in _COUNTER_HEADINGS)
+        cells = (f"{value:,.0f}" for value in medians)
+        table.add_row(result.name, runs[0]["engine"], ", ".join(sorted(methods)), *cells)
+    return table
+
+
+def _notes(report: Report) -> list[str]:
+    hardware = report.hardware
+    cache = f", {hardware.write_cache} cache" if hardware.write_cache else ""
+    media = {result.medium for result in report.cases if isinstance(result, LoadResult)}
+    notes = [
+        f"Medians of interleaved rounds ({report.rounds} x {report.seconds} s). "
+        "A ratio is walspeed / stock in a round.",
+        f"{report.versions['stock']} on {hardware.cores} cores of {hardware.cpu}.",
+    ]
+    if Medium.SIMULATED.value in media:
+        notes.append(f"{Medium.SIMULATED.value}: pg_wal on a simulated disk, 1 ms a write.")
+    if Medium.MACHINE.value in media:
+        notes.append(f"disk: this machine's {hardware.device} ({hardware.file_system}{cache}).")
+    if hardware.disk_is_memory:
+        notes.append(memory_warning(hardware))
+    notes += [f"walspeed ran with {n} = {v}" for n, v in report.walspeed_settings.items()]
+    return notes + [one_line(result) for result in report.cases if isinstance(result, Skipped)]
+
+
+def print_report(out: Console, report: Report, *, details: bool = True) -> None:
+    if details:
+        loads = [result for result in report.cases if isinstance(result, LoadResult)]
+        _print_table(out, _counter_table(loads))
+        _print_table(out, _wal_table(loads))
+    _print_table(out, _speed_table(report.cases))
+    out.print("", *_notes(report), sep="\n")

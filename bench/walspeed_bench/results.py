@@ -1,0 +1,109 @@
+"""Verdicts from raw runs. The fields of these classes are the JSON schema."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from .cases import LEVEL_WITH_BEST_DELAY, WAL_VOLUME, LoadCase, MemoryCase
+from .machine import Hardware
+from .stats import Goal, Spread, paired_ratio
+from .testbed import Run
+
+SCHEMA_VERSION = 1
+STOCK = "stock"
+WALSPEED = "walspeed"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Walspeed against one other side: both medians, and the per-round ratios."""
+
+    against: str
+    unit: str
+    stock: float
+    walspeed: float
+    ratio: Spread
+    goal: Goal
+    met: bool
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    kind: str = field(default="load", init=False)
+    name: str
+    description: str
+    medium: str
+    clients: int
+    default: Comparison
+    best_commit_delay: Comparison | None
+    wal_per_commit: Comparison
+    runs: list[Run]  # in the order that they ran
+
+
+@dataclass(frozen=True)
+class MemoryResult:
+    kind: str = field(default="memory", init=False)
+    name: str
+    description: str
+    stock_mb: int
+    walspeed_mb: int
+    goal: Goal
+    met: bool
+
+
+@dataclass(frozen=True)
+class Skipped:
+    kind: str = field(default="skipped", init=False)
+    name: str
+    reason: str
+
+
+Result = LoadResult | MemoryResult | Skipped
+
+
+@dataclass(frozen=True)
+class Report:
+    schema_version: int = field(default=SCHEMA_VERSION, init=False)
+    benchmark: str = field(default="commit", init=False)
+    started: str
+    hardware: Hardware
+    versions: dict[str, str]
+    rounds: int
+    seconds: int
+    simulated_latency_us: int
+    walspeed_settings: dict[str, str]
+    cases: list[Result]
+
+
+def _compare(values: dict[str, list[float]], against: str, unit: str, goal: Goal) -> Comparison:
+    ours, theirs = values[WALSPEED], values[against]
+    ratio = paired_ratio(ours, theirs)
+    met = goal.met_by(ratio.median)
+    return Comparison(against, unit, median(theirs), median(ours), ratio, goal, met)
+
+
+def judge_load(case: LoadCase, runs: Sequence[Run]) -> LoadResult:
+    values: dict[str, list[float]] = {}
+    wal_bytes: dict[str, list[float]] = {}
+    for run in sorted(runs, key=lambda run: run.round):
+        values.setdefault(run.side, []).append(run.value)
+        wal_bytes.setdefault(run.side, []).append(run.wal_bytes / run.transactions)
+
+    unit = case.metric.value
+    delayed = [side for side in values if side not in (STOCK, WALSPEED)]
+    best = max(delayed, key=lambda side: median(values[side]), default=None)
+    return LoadResult(
+        name=case.name,
+        description=case.description,
+        medium=case.medium.value,
+        clients=case.clients,
+        default=_compare(values, STOCK, unit, case.goal),
+        best_commit_delay=_compare(values, best, unit, LEVEL_WITH_BEST_DELAY) if best else None,
+        wal_per_commit=_compare(wal_bytes, STOCK, "bytes", WAL_VOLUME),
+        runs=list(runs),
+    )
+
+
+def judge_memory(case: MemoryCase, stock_mb: int, walspeed_mb: int) -> MemoryResult:
+    met = case.goal.met_by(walspeed_mb - stock_mb)
+    return MemoryResult(case.name, case.description, stock_mb, walspeed_mb, case.goal, met)

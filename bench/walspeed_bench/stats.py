@@ -1,0 +1,36 @@
+"""The arithmetic of an interleaved comparison."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal, TypeVar
+
+T = TypeVar("T")
+
+
+def rotated(items: Sequence[T], round_number: int) -> list[T]:
+    """The order for one round. Each item takes each place in turn."""
+    first = round_number % len(items)
+    return [*items[first:], *items[:first]]
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    min: float
+    max: float
+
+
+def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Spread:
+    """Divides round by round, so that a slow spell of the machine cancels out."""
+    ratios = [above / below for above, below in zip(numerators, denominators, strict=True)]
+    return Spread(median(ratios), min(ratios), max(ratios))
+
+
+@dataclass(frozen=True)
+class Goal:
+    relation: Literal[">=", "<="]
+    bound: float
+
+    def met_by(self, value: float) -> bool:
+        return value >= self.bound if self.relation == ">=" else value <= self.bound

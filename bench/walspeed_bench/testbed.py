@@ -1,0 +1,226 @@
+"""One run of one case, from a starting state that is the same for every side.
+
+The sides take turns on one data directory, restored before each run, so no server is ever idle
+beside the measured one.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from psycopg.conninfo import make_conninfo
+
+from . import counters, pgbench, snapshot
+from .cases import LoadCase, Medium, Metric
+from .cluster import SUPERUSER, Cluster, Settings, scratch_dir
+from .errors import BenchError
+from .interrupts import deferred, enter_whole
+from .machine import require_access
+from .simdisk import SimDisk
+from .workloads import COPY_ROWS, Workload
+
+SIMULATED_LATENCY_US = 1000
+# Room for a primary's and a standby's WAL, which checkpoints keep near max_wal_size.
+_SIMULATED_SIZE = "3G"
+# The pool is what a run needs plus the default min_wal_size, within the default max_wal_size.
+_MIN_SPARE_SEGMENTS = 5
+_MAX_SPARE_SEGMENTS = 63
+_MIN_SEGMENTS_GROWN = 3
+_STANDBY_TIMEOUT_S = 60
+
+
+@dataclass(frozen=True)
+class Side:
+    """One contender."""
+
+    name: str
+    bindir: Path
+    settings: Settings
+    engine: str | None = None  # what walspeed.engine is set to; None for unpatched PostgreSQL
+
+
+@dataclass(frozen=True)
+class Run:
+    side: str
+    round: int
+    value: float  # of the case's metric
+    transactions: int
+    tps: float
+    mean_latency_ms: float
+    wal_bytes: int
+    segments_at_start: int
+    segments_at_end: int
+    counters: counters.Counters | None
+
+
+class Testbed:
+    def __init__(self, stack: ExitStack, directory: Path, stock_bindir: Path) -> None:
+        """Works under `directory`. Closing `stack` removes everything."""
+        self._stack = stack
+        self._stock_bindir = stock_bindir
+        self._files = enter_whole(stack, scratch_dir(directory))
+        # Apart from the files, since the path of a socket must be short.
+        self._sockets = enter_whole(stack, scratch_dir())
+        require_access(self._files)
+        require_access(self._sockets)
+        self._wal_roots = {Medium.MACHINE: self._files}
+
+    def prepare(self, case: LoadCase) -> None:
+        """Does the slow set-up that the case's runs share."""
+        self._template(case.workload)
+        if case.medium not in self._wal_roots:
+            mount = self._sockets / "simulated"
+            disk = SimDisk(
+                mount, size=_SIMULATED_SIZE, cache="none", latency_us=SIMULATED_LATENCY_US
+            )
+            enter_whole(self._stack, disk)
+            self._wal_roots[case.medium] = mount
+
+    def empty_template(self) -> Path:
+        """A data directory fresh from stock's initdb."""
+        data = self._files / "template"
+        if not data.exists():
+            cluster = Cluster(self._stock_bindir, self._sockets / "template", data=data)
+            with deferred():  # a killed initdb leaves its backend writing
+                cluster.init("--no-sync")
+        return data
+
+    def _template(self, workload: Workload) -> Path:
+        data = self._files / f"template-{workload.name}"
+        if not data.exists():
+            snapshot.mirror(self.empty_template(), data)
+            with Cluster(self._stock_bindir, self._sockets / "template", data=data) as cluster:
+                # Without recycling, only the current segment is left at the end.
+                cluster.start({"fsync": False, "wal_recycle": False})
+                workload.prepare(cluster)
+                cluster.stop()
+        return data
+
+    def shared_memory_mb(self, side: Side) -> int:
+        cluster = Cluster(side.bindir, self._sockets / "template", data=self.empty_template())
+        settings = [f"--{name}={value}" for name, value in side.settings.items()]
+        return int(cluster.tool("postgres", "-C", "shared_memory_size", *settings))
+
+    def run(self, case: LoadCase, side: Side, round_number: int, seconds: int) -> Run:
+        """Measures one side, after prepare(case)."""
+        with self._servers(case, side, seconds) as primary:
+            # What generates the load must not differ between the sides.
+            primary.bindir = self._stock_bindir
+            run = _measure(primary, case, side, round_number, seconds)
+            if case.standby and not _is_streaming(primary, case.standby):
+                raise primary.error("the standby stopped streaming during the run")
+        if run.counters is not None and side.engine:
+            counters.check(run.counters, side.engine)
+        grown = run.segments_at_end - run.segments_at_start
+        if case.metric is Metric.WORST_LATENCY and grown < _MIN_SEGMENTS_GROWN:
+            raise BenchError(
+                f"{side.name}'s pg_wal grew by only {grown} segments, so the run did not measure "
+                "growth: try a larger --seconds"
+            )
+        return run
+
+    @contextmanager
+    def _servers(self, case: LoadCase, side: Side, seconds: int) -> Iterator[Cluster]:
+        primary = self._restored("primary", case, side, seconds)
+        standby = self._restored("standby", case, side, seconds) if case.standby else None
+        with ExitStack() as running:
+            running.enter_context(primary)
+            waits = {"synchronous_standby_names": "*"} if case.standby == "sync" else {}
+            primary.start({**side.settings, **waits})
+            if standby and case.standby:
+                _attach(running.enter_context(standby), primary, side.settings, case.standby)
+            _identify(primary, side)
+            yield primary
+
+    def _restored(self, role: str, case: LoadCase, side: Side, seconds: int) -> Cluster:
+        data, wal_dir = self._files / role, self._wal_roots[case.medium] / f"{role}-wal"
+        spares = 0
+        if case.workload.wal_mb_per_s is not None:
+            needed = case.workload.wal_mb_per_s * seconds // snapshot.SEGMENT_MB
+            spares = min(_MIN_SPARE_SEGMENTS + needed, _MAX_SPARE_SEGMENTS)
+        snapshot.restore(self._template(case.workload), data, wal_dir, spares)
+        return Cluster(side.bindir, self._sockets / role, data=data)
+
+
+def _identify(cluster: Cluster, side: Side) -> None:
+    """Checks that the binaries are what the side claims, and makes the counters readable."""
+    patched = cluster.scalar("SELECT count(*) > 0 FROM pg_settings WHERE name = 'walspeed.engine'")
+    if patched and side.engine is None:
+        raise BenchError(f"{side.bindir} is walspeed: --stock-bindir needs unpatched PostgreSQL")
+    if side.engine is not None:
+        if not patched:
+            raise BenchError(f"{side.bindir} is not walspeed: check --walspeed-bindir")
+        cluster.sql("CREATE EXTENSION walspeed")
+
+
+def _attach(standby: Cluster, primary: Cluster, settings: Settings, mode: str) -> None:
+    # A copy of a cleanly stopped primary is as good as a base backup.
+    (standby.data / "standby.signal").touch()
+    (standby.data / "standby.signal").chmod(0o666)
+    conninfo = make_conninfo(host=primary.host, port=primary.port, user=SUPERUSER)
+    standby.start({**settings, "primary_conninfo": conninfo})
+    deadline = time.monotonic() + _STANDBY_TIMEOUT_S
+    while not _is_streaming(primary, mode):
+        if not standby.running or time.monotonic() > deadline:
+            raise standby.error("the standby did not start streaming")
+        time.sleep(0.02)
+
+
+def _is_streaming(primary: Cluster, mode: str) -> bool:
+    return primary.sql("SELECT state, sync_state FROM pg_stat_replication") == [("streaming", mode)]
+
+
+def _load_options(case: LoadCase, round_number: int, seconds: int) -> list[str]:
+    # Within a round, every side gets the same random numbers and arrival times.
+    options = [f"--random-seed={round_number + 1}"]
+    if case.workload.transactions:
+        options.append(f"--transactions={case.workload.transactions(seconds) // case.clients}")
+    else:
+        options.append(f"--time={seconds}")
+    if case.rate:
+        options.append(f"--rate={case.rate}")
+    if case.metric is Metric.WORST_LATENCY:
+        options.append("--log")
+    return options
+
+
+def _measure(cluster: Cluster, case: LoadCase, side: Side, round_number: int, seconds: int) -> Run:
+    script = case.workload.script
+    for statement in case.workload.warm_up_sql:
+        cluster.sql(statement)
+    if count := case.workload.warm_up_transactions:
+        pgbench.run(cluster, script, case.clients, [f"--transactions={count}", "--random-seed=0"])
+
+    def wal_position() -> int:
+        return int(cluster.scalar("SELECT pg_current_wal_insert_lsn() - '0/0'"))
+
+    before = counters.read(cluster) if side.engine else None
+    start = wal_position()
+    segments_at_start = len(snapshot.segments(cluster.data / "pg_wal"))
+    summary = pgbench.run(cluster, script, case.clients, _load_options(case, round_number, seconds))
+    return Run(
+        side=side.name,
+        round=round_number,
+        value=_value(case.metric, summary, cluster),
+        transactions=summary.transactions,
+        tps=summary.tps,
+        mean_latency_ms=summary.mean_latency_ms,
+        wal_bytes=wal_position() - start,
+        segments_at_start=segments_at_start,
+        segments_at_end=len(snapshot.segments(cluster.data / "pg_wal")),
+        counters=counters.since(before, counters.read(cluster)) if before else None,
+    )
+
+
+def _value(metric: Metric, summary: pgbench.Summary, cluster: Cluster) -> float:
+    match metric:
+        case Metric.TPS:
+            return summary.tps
+        case Metric.ROWS:
+            return summary.tps * COPY_ROWS
+        case Metric.MEAN_LATENCY:
+            return summary.mean_latency_ms
+        case Metric.WORST_LATENCY:
+            return pgbench.worst_latency_ms(pgbench.take_log(cluster))

@@ -1,0 +1,79 @@
+"""What the clients do, and the tables that they need."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from psycopg import sql
+
+from .cluster import Cluster
+
+TPCB_SCALE = 20
+COPY_ROWS = 1_000_000
+WIDE_ROW_BYTES = 8000
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    prepare: Callable[[Cluster], None]
+    script: str | None  # None is pgbench's TPC-B
+    warm_up_transactions: int  # for each client
+    # A generous guess at the WAL written, to size the pool of spare segments. None for no pool.
+    wal_mb_per_s: int | None
+    # Makes a run a fixed amount of work, not of time: transactions in all, given --seconds.
+    transactions: Callable[[int], int] | None = None
+    warm_up_sql: tuple[str, ...] = ()
+
+
+def _prepare_inserts(cluster: Cluster) -> None:
+    cluster.sql("CREATE TABLE narrow (client int, number int)")
+
+
+def _prepare_tpcb(cluster: Cluster) -> None:
+    cluster.tool("pgbench", "--initialize", "--quiet", f"--scale={TPCB_SCALE}")
+
+
+def _prepare_growth(cluster: Cluster) -> None:
+    # Plain storage keeps a row whole, so that it makes one record.
+    cluster.sql("CREATE TABLE wide (payload bytea STORAGE PLAIN)")
+    cluster.sql("CREATE TABLE noise (LIKE wide INCLUDING STORAGE)")
+    cluster.sql(
+        "INSERT INTO noise SELECT string_agg(sha256(int4send(n)), '')"
+        " FROM generate_series(1, %s::int) n",
+        [WIDE_ROW_BYTES // 32],
+    )
+
+
+def _prepare_copy(cluster: Cluster) -> None:
+    cluster.sql("CREATE TABLE bulk (number int, filler text)")
+    rows = "COPY (SELECT n, repeat('x', 80) FROM generate_series(1, {}) n) TO {}"
+    cluster.sql(sql.SQL(rows).format(COPY_ROWS, str(cluster.data / "rows.copy")))
+
+
+INSERTS = Workload(
+    "inserts",
+    _prepare_inserts,
+    "INSERT INTO narrow VALUES (:client_id, 1)",
+    warm_up_transactions=50,
+    wal_mb_per_s=16,
+    # The first change to each page of the free space map logs its image. Left to chance, those
+    # few images would add up to a tenth to the WAL of a short run.
+    warm_up_sql=("INSERT INTO narrow SELECT 0, generate_series(1, 1000)", "VACUUM narrow"),
+)
+TPCB = Workload("tpcb", _prepare_tpcb, None, warm_up_transactions=50, wal_mb_per_s=64)
+GROWTH = Workload(
+    "growth",
+    _prepare_growth,
+    "INSERT INTO wide SELECT payload FROM noise",
+    warm_up_transactions=50,
+    wal_mb_per_s=None,
+    transactions=lambda seconds: 2048 * max(4, 2 * seconds),  # 2048 fill a segment
+)
+COPY = Workload(
+    "copy",
+    _prepare_copy,
+    "COPY bulk FROM 'rows.copy'",
+    warm_up_transactions=0,
+    wal_mb_per_s=112,
+    transactions=lambda seconds: seconds,
+)
