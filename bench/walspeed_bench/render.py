@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from .cases import Case, Medium
+from .counters import Counters
 from .machine import Hardware
 from .results import Comparison, LoadResult, MemoryResult, Report, Result, Skipped
 from .stats import Goal, Spread
@@ -114,31 +115,22 @@ def _wal_table(loads: Sequence[LoadResult]) -> Table:
     return table
 
 
-_COUNTER_HEADINGS = {
-    "commits": "commits",
-    "writes": "writes",
-    "overlapped_writes": "over-\nlapped",
-    "max_in_flight": "most in\nflight",
-    "background_writes": "back-\nground",
-    "group_waits": "group\nwaits",
-    "group_timeouts": "timed\nout",
-    "padding_records": "pads",
-    "write_latency_us": "write\nus",
-    "segments_preallocated": "segs\nahead",
-    "segments_created_inline": "segs\ninline",
-}
+def _counter_text(runs: Sequence[Counters]) -> str:
+    # The method is measured at each start, so it may differ between runs.
+    methods = {f"{run['sync_method']}{'+direct' if run['direct_io'] else ''}" for run in runs}
+    words = [f"engine={runs[0]['engine']}", f"method={'|'.join(sorted(methods))}"]
+    for name in runs[0]:
+        numbers = [run[name] for run in runs if type(run[name]) in (int, float)]
+        if any(numbers):
+            words.append(f"{name}={median(numbers):.0f}")
+    return " ".join(words)
 
 
 def _counter_table(loads: Sequence[LoadResult]) -> Table:
-    title = "pg_stat_walspeed, median of a run"
-    table = _table(title, "case", "engine", "method", *_COUNTER_HEADINGS.values(), left=3)
+    table = _table("The engine's counters", "case", "median of a run; zeros left out", left=2)
+    table.columns[0].no_wrap = True
     for result in loads:
-        runs = [run.counters for run in result.runs if run.counters]
-        # The method is measured at each start, so it may differ between runs.
-        methods = {f"{run['sync_method']}{'+direct' if run['direct_io'] else ''}" for run in runs}
-        medians = (median(run.get(name) or 0 for run in runs) for name in _COUNTER_HEADINGS)
-        cells = (f"{value:,.0f}" for value in medians)
-        table.add_row(result.name, runs[0]["engine"], ", ".join(sorted(methods)), *cells)
+        table.add_row(result.name, _counter_text([r.counters for r in result.runs if r.counters]))
     return table
 
 

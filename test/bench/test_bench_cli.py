@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-
 from walspeed_bench import cases, cli, commit, crash, demo
 
 

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from walspeed_bench import builds, cli, crash, simdisk
 from walspeed_bench.cluster import make_server_dir, scratch_dir
 

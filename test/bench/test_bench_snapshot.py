@@ -1,7 +1,6 @@
 """Every run starts from the same bytes."""
 
 import pytest
-
 from walspeed_bench import snapshot
 
 CURRENT = "0000000100000000000000FE"

@@ -3,7 +3,6 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
 from walspeed_bench import cases, counters, pgbench, results
 from walspeed_bench.errors import BenchError
 from walspeed_bench.stats import Spread, paired_ratio, rotated
