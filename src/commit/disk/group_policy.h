@@ -1,0 +1,38 @@
+/*-------------------------------------------------------------------------
+ *
+ * group_policy.h
+ *	  When a group of commits should start its write. Pure arithmetic.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_GROUP_POLICY_H
+#define WALSPEED_GROUP_POLICY_H
+
+/* Padding is at most this share of the other WAL. */
+#define WALSPEED_PADDING_PERCENT 29
+
+/* What has been learned about the device. All zeros at first. */
+typedef struct WalspeedDeviceModel
+{
+	int64		alone_ns;		/* a write that began with none in flight */
+	int64		overlapped_ns;	/* one that began beside others */
+} WalspeedDeviceModel;
+
+/* The clients that commit, as seen by the group that is about to write. */
+typedef struct WalspeedLoad
+{
+	int			waiting;		/* in that group */
+	int			writing;		/* in groups whose writes are in flight */
+	int			returning;		/* released lately, and expected back soon */
+} WalspeedLoad;
+
+extern void walspeed_model_observe(WalspeedDeviceModel *model, int64 elapsed_ns, bool overlapped);
+extern bool walspeed_model_overlap_pays(const WalspeedDeviceModel *model);
+extern bool walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 latency_ns);
+extern int64 walspeed_group_patience_ns(WalspeedLoad load, int64 latency_ns,
+										int64 since_start_ns, int64 since_news_ns);
+extern bool walspeed_group_may_go_early(WalspeedLoad load);
+extern int64 walspeed_padding_credit(int64 credit, uint64 wal_bytes);
+extern int64 walspeed_padding_cost(uint32 padding_bytes);
+
+#endif							/* WALSPEED_GROUP_POLICY_H */

@@ -1,0 +1,190 @@
+/*-------------------------------------------------------------------------
+ *
+ * method.c
+ *	  Decides how the disk engine makes a write durable.
+ *
+ * The postmaster examines the storage once, and its children inherit the result.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
+#include "lib/stringinfo.h"
+#include "miscadmin.h"
+#include "storage/fd.h"
+#include "utils/memutils.h"
+#include "walspeed/commit/disk/method.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/os/clock.h"
+#include "walspeed/seams.h"
+
+#define MEASURE_BUDGET_NS (150 * NS_PER_MS)
+
+/* A method displaces a preferred one only if it is clearly faster. */
+#define DISPLACE_PERCENT 80
+
+static WalspeedDevice device = {
+	.block_size = WALSPEED_DEFAULT_BLOCK_SIZE,
+	.needs_flush = "no file could be created there to examine it",
+};
+static const char *why_buffered;	/* NULL if direct writes are an option */
+static WalspeedMethod automatic = {WALSPEED_SYNC_FDATASYNC, false};
+static StringInfo automatic_reason;
+
+static bool
+direct_io_requested(void)
+{
+	return (io_direct_flags & IO_DIRECT_WAL) && device.direct_io;
+}
+
+static void
+append_method(StringInfo text, WalspeedMethod method)
+{
+	appendStringInfo(text, "%s %s", method.direct ? "direct" : "buffered",
+					 walspeed_sync_name(method.sync));
+}
+
+/* Lists the safe methods. Direct ones come first, because only they overlap well. */
+static int
+list_candidates(WalspeedTrial *trials)
+{
+	int			count = 0;
+
+	if (why_buffered == NULL)
+	{
+		trials[count++].method = (WalspeedMethod) {WALSPEED_SYNC_OPEN_DATASYNC, true};
+		trials[count++].method = (WalspeedMethod) {WALSPEED_SYNC_FDATASYNC, true};
+		if (device.needs_flush == NULL)
+			trials[count++].method = (WalspeedMethod) {WALSPEED_SYNC_OPEN_DIRECT, true};
+	}
+	if (!direct_io_requested())
+		trials[count++].method = (WalspeedMethod) {WALSPEED_SYNC_FDATASYNC, false};
+	return count;
+}
+
+static void
+measure(const char *path)
+{
+	WalspeedTrial trials[WALSPEED_MAX_TRIALS];
+	int			count = list_candidates(trials);
+	int			best = 0;
+
+	if (count == 1)
+	{
+		appendStringInfoString(automatic_reason, "the only candidate");
+		return;
+	}
+	if (!walspeed_methods_measure(path, &device, trials, count, MEASURE_BUDGET_NS))
+	{
+		appendStringInfo(automatic_reason, "the device could not be measured: %m");
+		return;
+	}
+
+	appendStringInfoString(automatic_reason, "measured:");
+	for (int i = 0; i < count; i++)
+	{
+		if (trials[i].latency_ns * 100 < trials[best].latency_ns * DISPLACE_PERCENT)
+			best = i;
+		appendStringInfoString(automatic_reason, i > 0 ? ", " : " ");
+		append_method(automatic_reason, trials[i].method);
+		appendStringInfo(automatic_reason, " %d us", (int) (trials[i].latency_ns / NS_PER_US));
+	}
+	automatic = trials[best].method;
+}
+
+void
+walspeed_disk_method_choose(void)
+{
+	MemoryContext old_context;
+	char		path[MAXPGPATH];
+	int			fd;
+
+	if (automatic_reason != NULL)
+		return;					/* a restart after a crash */
+	old_context = MemoryContextSwitchTo(TopMemoryContext);
+	automatic_reason = makeStringInfo();
+
+	/* Crash recovery removes files of this name. */
+	snprintf(path, sizeof(path), XLOGDIR "/xlogtemp.%d", (int) getpid());
+	fd = BasicOpenFile(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC);
+	if (fd < 0)
+	{
+		appendStringInfo(automatic_reason, "the device could not be measured: %m");
+		MemoryContextSwitchTo(old_context);
+		return;
+	}
+	device = walspeed_device_inspect(fd);
+	close(fd);
+
+	if (device.direct_io && device.block_size > XLOG_BLCKSZ)
+	{
+		device.direct_io = false;
+		device.needs_flush = "the device's blocks are larger than a WAL page";
+	}
+	if (!device.direct_io)
+		why_buffered = device.needs_flush;
+	else if (wal_level >= WAL_LEVEL_LOGICAL && !direct_io_requested())
+		why_buffered = "logical decoding reads WAL back";
+
+	automatic.direct = direct_io_requested();
+	if (enableFsync && walspeed_may_tune(WALSPEED_TUNE_WAL_SYNC_METHOD))
+		measure(path);
+	unlink(path);
+	MemoryContextSwitchTo(old_context);
+}
+
+const char *
+walspeed_disk_refuse_open_direct(void)
+{
+	return device.needs_flush;
+}
+
+WalspeedMethod
+walspeed_disk_method(uint32 *block_size)
+{
+	WalspeedMethod method = {WALSPEED_SYNC_FSYNC, direct_io_requested()};
+
+	if (!enableFsync)
+		method.sync = WALSPEED_SYNC_NONE;
+	else if (walspeed_may_tune(WALSPEED_TUNE_WAL_SYNC_METHOD))
+		method = automatic;
+	else if (wal_sync_method == WAL_SYNC_METHOD_FDATASYNC)
+		method.sync = WALSPEED_SYNC_FDATASYNC;
+	else if (wal_sync_method == WAL_SYNC_METHOD_OPEN)
+		method.sync = WALSPEED_SYNC_OPEN_SYNC;
+	else if (wal_sync_method == WAL_SYNC_METHOD_OPEN_DSYNC)
+		method.sync = WALSPEED_SYNC_OPEN_DATASYNC;
+	else if (wal_sync_method == WAL_SYNC_METHOD_OPEN_DIRECT && device.needs_flush == NULL)
+		method = (WalspeedMethod) {WALSPEED_SYNC_OPEN_DIRECT, true};
+
+	*block_size = walspeed_method_block_size(method, &device);
+	return method;
+}
+
+const char *
+walspeed_disk_method_describe(void)
+{
+	StringInfoData text;
+	uint32		block_size;
+	WalspeedMethod method = walspeed_disk_method(&block_size);
+	const char *reason = automatic_reason->data;
+
+	if (!enableFsync)
+		reason = "fsync is off";
+	else if (!walspeed_may_tune(WALSPEED_TUNE_WAL_SYNC_METHOD))
+		reason = "set by wal_sync_method";
+	else if (automatic_reason->len == 0)
+		reason = "not measured at startup";
+
+	initStringInfo(&text);
+	append_method(&text, method);
+	appendStringInfo(&text, " in blocks of %u bytes (%s)", block_size, reason);
+	if (!method.direct && why_buffered)
+		appendStringInfo(&text, "; buffered because %s", why_buffered);
+	return text.data;
+}

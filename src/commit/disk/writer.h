@@ -1,0 +1,34 @@
+/*-------------------------------------------------------------------------
+ *
+ * writer.h
+ *	  One durable write of buffered WAL to its segment.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_WRITER_H
+#define WALSPEED_WRITER_H
+
+#include "access/xlogdefs.h"
+#include "walspeed/os/sync_method.h"
+
+/* The most zeros that a write may put after its last page. */
+#define WALSPEED_MAX_ZERO_BYTES (128 * 1024)
+
+/* Within one segment. "from" and "upto" are on block boundaries. */
+typedef struct WalspeedWrite
+{
+	TimeLineID	tli;
+	XLogRecPtr	from;
+	XLogRecPtr	wal_end;		/* WAL goes this far, zeros the rest of the way */
+	XLogRecPtr	upto;
+	WalspeedMethod method;
+	uint32		block_size;
+} WalspeedWrite;
+
+/* Both PANIC on failure. Together, in one process, they make the write durable. */
+extern void walspeed_writer_write(const WalspeedWrite *write);
+extern void walspeed_writer_flush(void);
+
+extern void walspeed_writer_idle(void);
+
+#endif							/* WALSPEED_WRITER_H */

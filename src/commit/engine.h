@@ -1,0 +1,73 @@
+/*-------------------------------------------------------------------------
+ *
+ * engine.h
+ *	  The interface between PostgreSQL's WAL code and a commit engine.
+ *
+ * PostgreSQL keeps reserving WAL and copying it into its buffers. An engine takes
+ * it from there to durable storage. Until it is armed, at the end of recovery,
+ * and always in single-user mode, PostgreSQL's own code does that.
+ *
+ * An engine must
+ * - publish only a durable prefix of WAL, through walspeed_xlog_publish();
+ * - call walspeed_xlog_finish_segment() for each segment, in order, once it is
+ *   durable and before its end is published;
+ * - put no WAL into a file more than WALSPEED_WRITE_WINDOW past what it has
+ *   published;
+ * - PANIC on a failed write or flush, and never publish past it.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_ENGINE_H
+#define WALSPEED_ENGINE_H
+
+#include "access/xlogdefs.h"
+#include "walspeed/os/sync_method.h"
+
+/*
+ * How far past the end of WAL a crash can leave records, and so how far the
+ * next start erases. That start may be another release's: never lower this.
+ */
+#define WALSPEED_WRITE_WINDOW (16 * 1024 * 1024)
+
+typedef struct WalspeedEngine
+{
+	const char *name;
+
+	/* In the postmaster. shmem_init may examine the storage and refuse to start. */
+	Size		(*shmem_size) (void);
+	void		(*shmem_init) (void);
+
+	/* How it writes, and why, for the log. */
+	const char *(*describe) (void);
+	WalspeedMethod (*method) (uint32 *block_size);
+
+	/* Returns why wal_sync_method = open_direct cannot be used, or NULL. */
+	const char *(*refuse_open_direct) (void);
+
+	/* All WAL is durable up to "end", and nobody is writing. */
+	void		(*arm) (XLogRecPtr end, TimeLineID tli);
+
+	/*
+	 * These run in a critical section, with all insertions below "upto"
+	 * finished. flush returns once that WAL is durable. write returns once
+	 * its buffers can be reused; its caller may hold an insertion lock, so it
+	 * must not wait for anyone who inserts. Either may go as far as "ready".
+	 * write returns whether the caller did any writing.
+	 */
+	void		(*flush) (XLogRecPtr upto, XLogRecPtr ready);
+	bool		(*write) (XLogRecPtr upto, XLogRecPtr ready);
+
+	/* The WAL writer has nothing to do. */
+	void		(*idle) (void);
+} WalspeedEngine;
+
+/* The engine in force, or NULL for PostgreSQL's own code. */
+extern const WalspeedEngine *walspeed_engine;
+
+extern bool walspeed_engine_select(void);
+extern Size walspeed_engine_shmem_size(void);
+extern void walspeed_engine_shmem_init(void);
+extern void walspeed_engine_announce(void);
+extern bool walspeed_engine_bypasses_cache(void);
+
+#endif							/* WALSPEED_ENGINE_H */

@@ -1,0 +1,39 @@
+/*-------------------------------------------------------------------------
+ *
+ * prealloc_policy.c
+ *	  How many segments to keep ready. Pure arithmetic.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "walspeed/commit/prealloc_policy.h"
+
+#define MEGABYTE UINT64CONST(1048576)
+
+/* A burst counts for this long; a shorter sample is spread over it. */
+#define RATE_WINDOW_MS 1000
+
+uint64
+walspeed_prealloc_rate(uint64 rate, uint64 bytes, uint64 elapsed_ms)
+{
+	if (elapsed_ms >= RATE_WINDOW_MS)
+		return bytes * 1000 / elapsed_ms;
+	return (rate * (RATE_WINDOW_MS - elapsed_ms) + bytes * 1000) / RATE_WINDOW_MS;
+}
+
+uint64
+walspeed_prealloc_segments(int setting_mb, uint64 rate, uint64 segment_size)
+{
+	if (setting_mb >= 0)
+		return (setting_mb * MEGABYTE + segment_size - 1) / segment_size;
+
+	/* One for a burst out of the blue, and a second's worth. */
+	return 1 + (rate + segment_size / 2) / segment_size;
+}
+
+uint64
+walspeed_prealloc_reserve(uint64 volume_size, uint64 segment_size)
+{
+	return Max(4 * segment_size, Min(volume_size / 10, 1024 * MEGABYTE));
+}

@@ -1,0 +1,150 @@
+/*-------------------------------------------------------------------------
+ *
+ * xlog_access.c
+ *	  What engines may do with the state that is private to xlog.c.
+ *
+ * This file is included at the end of xlog.c, not compiled on its own.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "walspeed/commit/padding.h"
+#include "walspeed/commit/xlog_access.h"
+
+XLogRecPtr
+walspeed_xlog_insert_end(void)
+{
+	uint64		bytepos;
+
+	SpinLockAcquire(&XLogCtl->Insert.insertpos_lck);
+	bytepos = XLogCtl->Insert.CurrBytePos;
+	SpinLockRelease(&XLogCtl->Insert.insertpos_lck);
+	return XLogBytePosToEndRecPtr(bytepos);
+}
+
+XLogRecPtr
+walspeed_xlog_flushed(void)
+{
+	RefreshXLogWriteResult(LogwrtResult);
+	return LogwrtResult.Flush;
+}
+
+XLogRecPtr
+walspeed_xlog_wait_insertions(XLogRecPtr upto)
+{
+	return WaitXLogInsertionsToFinish(upto);
+}
+
+char *
+walspeed_xlog_buffer(XLogRecPtr ptr, Size *contiguous)
+{
+	int			idx = XLogRecPtrToBufIdx(ptr);
+	Size		offset = (Size) idx * XLOG_BLCKSZ + ptr % XLOG_BLCKSZ;
+
+	if (pg_atomic_read_u64(&XLogCtl->xlblocks[idx]) != ptr - ptr % XLOG_BLCKSZ + XLOG_BLCKSZ)
+		elog(PANIC, "WAL at %X/%X is not in the buffers", LSN_FORMAT_ARGS(ptr));
+	*contiguous = (Size) (XLogCtl->XLogCacheBlck + 1) * XLOG_BLCKSZ - offset;
+	return XLogCtl->pages + offset;
+}
+
+/* Write first: readers rely on never seeing it behind flush. */
+void
+walspeed_xlog_publish(XLogRecPtr upto)
+{
+	Assert(upto <= pg_atomic_read_u64(&XLogCtl->logInsertResult));
+	pg_atomic_monotonic_advance_u64(&XLogCtl->logWriteResult, upto);
+	pg_atomic_monotonic_advance_u64(&XLogCtl->logFlushResult, upto);
+}
+
+/*
+ * Archiving, archive_timeout and max_wal_size all hang on this. It precedes
+ * publishing, so that no checkpoint can recycle the segment first.
+ */
+void
+walspeed_xlog_finish_segment(XLogSegNo segno, TimeLineID tli)
+{
+	if (XLogArchivingActive())
+		XLogArchiveNotifySeg(segno, tli);
+
+	LWLockAcquire(WALWriteLock, LW_EXCLUSIVE);
+	XLogCtl->lastSegSwitchTime = (pg_time_t) time(NULL);
+	XLogSegNoOffsetToRecPtr(segno + 1, 0, wal_segment_size, XLogCtl->lastSegSwitchLSN);
+	LWLockRelease(WALWriteLock);
+
+	(void) GetRedoRecPtr();		/* the test reads this process's copy */
+	if (XLogCheckpointNeeded(segno))
+		RequestCheckpoint(CHECKPOINT_CAUSE_XLOG);
+}
+
+/*
+ * Initializes buffers ahead of the inserters. Stock takes every written one;
+ * half are left here for readers, who may not find that WAL in the page cache.
+ */
+void
+walspeed_xlog_prepare_buffers(void)
+{
+	Size		half = (Size) (XLogCtl->XLogCacheBlck + 1) / 2 * XLOG_BLCKSZ;
+
+	AdvanceXLInsertBuffer(walspeed_xlog_flushed() + half, XLogCtl->InsertTimeLineID, false);
+}
+
+/* The checkpointer has one open from the end of recovery; it would pin a segment. */
+void
+walspeed_xlog_close_stock_file(void)
+{
+	if (openLogFile >= 0)
+		XLogFileClose();
+}
+
+/* Durably names a finished file, unless the segment exists or recovery forbids it. */
+bool
+walspeed_xlog_install_segment(XLogSegNo segno, TimeLineID tli, char *tmppath)
+{
+	return InstallXLogFileSegment(&segno, tmppath, true, segno, tli);
+}
+
+/*
+ * Ends WAL on a block boundary at or before "limit", with a no-op record of at
+ * most max_bytes. Returns the boundary, or InvalidXLogRecPtr if none is in reach.
+ *
+ * XLogInsert() will not do. The size has to be chosen under the same spinlock
+ * as the position, and the caller is in the middle of a commit that still needs
+ * XactLastRecEnd and ProcLastRecPtr.
+ */
+XLogRecPtr
+walspeed_xlog_pad(uint32 block_size, uint32 max_bytes, XLogRecPtr limit, uint32 *padded)
+{
+	static PGAlignedXLogBlock space;
+	XLogCtlInsert *Insert = &XLogCtl->Insert;
+	XLogRecPtr	start;
+	uint64		prevbytepos;
+	int			size;
+	bool		fits;
+
+	WALInsertLockAcquire();
+	SpinLockAcquire(&Insert->insertpos_lck);
+	start = XLogBytePosToEndRecPtr(Insert->CurrBytePos);
+	prevbytepos = Insert->PrevBytePos;
+	size = walspeed_padding_size(start, block_size);
+	fits = size >= 0 && size <= max_bytes && start + size <= limit;
+	*padded = fits ? size : 0;
+	if (*padded > 0)
+	{
+		Insert->PrevBytePos = Insert->CurrBytePos;
+		Insert->CurrBytePos += size;
+	}
+	SpinLockRelease(&Insert->insertpos_lck);
+
+	if (*padded > 0)
+	{
+		XLogRecData data = {.data = space.data, .len = size};
+
+		walspeed_padding_build(space.data, size, XLogBytePosToRecPtr(prevbytepos));
+		CopyXLogRecordToWAL(size, false, &data, start, start + size, XLogCtl->InsertTimeLineID);
+		pgWalUsage.wal_bytes += size;
+		pgWalUsage.wal_records++;
+		pgstat_report_fixed = true;
+	}
+	WALInsertLockRelease();
+
+	return fits ? start + size : InvalidXLogRecPtr;
+}

@@ -1,0 +1,156 @@
+/*-------------------------------------------------------------------------
+ *
+ * settings.c
+ *	  Defines the walspeed.* settings, and refuses to start on bad ones.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "nodes/pg_list.h"
+#include "utils/guc.h"
+#include "utils/guc_tables.h"
+#include "walspeed/core/settings.h"
+
+#define PREFIX "walspeed."
+
+/* A walspeed.* setting as the operator wrote it. */
+typedef struct GivenSetting
+{
+	char	   *name;
+	char	   *value;
+} GivenSetting;
+
+int			walspeed_engine_setting = WALSPEED_ENGINE_AUTO;
+int			walspeed_preallocate_mb = -1;
+bool		walspeed_padding = true;
+
+static const struct config_enum_entry engine_options[] = {
+	{"auto", WALSPEED_ENGINE_AUTO, false},
+	{"disk", WALSPEED_ENGINE_DISK, false},
+	{"stock", WALSPEED_ENGINE_STOCK, false},
+	{NULL, 0, false}
+};
+
+#ifdef USE_INJECTION_POINTS
+int			walspeed_debug_fault = WALSPEED_FAULT_NONE;
+
+static const struct config_enum_entry fault_options[] = {
+	{"none", WALSPEED_FAULT_NONE, false},
+	{"no_flush", WALSPEED_FAULT_NO_FLUSH, false},
+	{"publish_early", WALSPEED_FAULT_PUBLISH_EARLY, false},
+	{"overlap", WALSPEED_FAULT_OVERLAP, false},
+	{"no_page_zeroing", WALSPEED_FAULT_NO_PAGE_ZEROING, false},
+	{"no_scrub", WALSPEED_FAULT_NO_SCRUB, false},
+	{"no_scrub_flush", WALSPEED_FAULT_NO_SCRUB_FLUSH, false},
+	{"no_salvage_flush", WALSPEED_FAULT_NO_SALVAGE_FLUSH, false},
+	{NULL, 0, false}
+};
+#endif
+
+static const char *const tunable_names[WALSPEED_NUM_TUNABLES] = {
+	[WALSPEED_TUNE_COMMIT_DELAY] = "commit_delay",
+	[WALSPEED_TUNE_WAL_SYNC_METHOD] = "wal_sync_method",
+	[WALSPEED_TUNE_WAL_WRITER_FLUSH_AFTER] = "wal_writer_flush_after",
+};
+static const struct config_generic *tunables[WALSPEED_NUM_TUNABLES];
+
+/* Until they are defined, our settings are placeholders that take any text. */
+static List *
+collect_given_settings(void)
+{
+	List	   *given = NIL;
+	int			count;
+	struct config_generic **all = get_guc_variables(&count);
+
+	for (int i = 0; i < count; i++)
+	{
+		GivenSetting *setting;
+		const char *value;
+
+		if (pg_strncasecmp(all[i]->name, PREFIX, strlen(PREFIX)) != 0)
+			continue;
+		value = GetConfigOption(all[i]->name, false, false);
+		setting = palloc_object(GivenSetting);
+		setting->name = pstrdup(all[i]->name);
+		setting->value = pstrdup(value ? value : "");
+		given = lappend(given, setting);
+	}
+	pfree(all);
+	return given;
+}
+
+/*
+ * PostgreSQL would warn and carry on with the default, leaving the operator to
+ * believe in a setting that is not in force.
+ */
+static void
+check_given_setting(const GivenSetting *setting)
+{
+	struct config_generic *variable = find_option(setting->name, false, true, FATAL);
+
+	if (variable == NULL || (variable->flags & GUC_CUSTOM_PLACEHOLDER))
+		ereport(FATAL,
+				errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("unrecognized configuration parameter \"%s\" with value \"%s\"",
+					   setting->name, setting->value),
+				errhint("Correct or remove it. The walspeed settings are \"walspeed.engine\", \"walspeed.padding\" and \"walspeed.preallocate\"."));
+
+	/* Defining the variable has already warned of the reason. */
+	if (set_config_option(setting->name, setting->value, PGC_POSTMASTER,
+						  PGC_S_OVERRIDE, GUC_ACTION_SET, false, DEBUG5, false) == 0)
+		ereport(FATAL,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid value for parameter \"%s\": \"%s\"",
+					   setting->name, setting->value),
+				errhint("Correct or remove it. %s", variable->long_desc));
+}
+
+void
+walspeed_settings_define(void)
+{
+	List	   *given = collect_given_settings();
+
+	DefineCustomEnumVariable("walspeed.engine",
+							 "Selects the code that writes WAL.",
+							 "The engines are \"disk\" and \"stock\"; \"auto\" chooses one.",
+							 &walspeed_engine_setting,
+							 WALSPEED_ENGINE_AUTO, engine_options,
+							 PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("walspeed.preallocate",
+							"Sets the amount of WAL kept ready ahead of the insert point.",
+							"A size keeps that much ready, 0 keeps none, and -1 follows the rate of writing.",
+							&walspeed_preallocate_mb,
+							-1, -1, INT_MAX,
+							PGC_SIGHUP, GUC_UNIT_MB, NULL, NULL, NULL);
+	DefineCustomBoolVariable("walspeed.padding",
+							 "Pads WAL with no-op records where that lets commits overlap.",
+							 "With \"on\", WAL may grow by up to 30%; with \"off\", it does not.",
+							 &walspeed_padding,
+							 true,
+							 PGC_SIGHUP, 0, NULL, NULL, NULL);
+#ifdef USE_INJECTION_POINTS
+	DefineCustomEnumVariable("walspeed.debug_fault",
+							 "Leaves out one protection, for testing the tests.",
+							 "Any value but \"none\" can lose data.",
+							 &walspeed_debug_fault,
+							 WALSPEED_FAULT_NONE, fault_options,
+							 PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
+#endif
+
+	foreach_ptr(GivenSetting, setting, given)
+		check_given_setting(setting);
+	MarkGUCPrefixReserved("walspeed");
+
+	for (int i = 0; i < WALSPEED_NUM_TUNABLES; i++)
+		tunables[i] = find_option(tunable_names[i], false, false, FATAL);
+}
+
+/* A setting counts as set even if it was set to its default value. */
+bool
+walspeed_may_tune(WalspeedTunable tunable)
+{
+	return tunables[tunable]->source == PGC_S_DEFAULT;
+}

@@ -1,0 +1,54 @@
+/*-------------------------------------------------------------------------
+ *
+ * settings.h
+ *	  The walspeed.* settings.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_SETTINGS_H
+#define WALSPEED_SETTINGS_H
+
+typedef enum WalspeedEngineSetting
+{
+	WALSPEED_ENGINE_AUTO,
+	WALSPEED_ENGINE_DISK,
+	WALSPEED_ENGINE_STOCK,
+} WalspeedEngineSetting;
+
+/* Protections that a test build can leave out, to prove that its tests notice. */
+typedef enum WalspeedFault
+{
+	WALSPEED_FAULT_NONE,
+	WALSPEED_FAULT_NO_FLUSH,
+	WALSPEED_FAULT_PUBLISH_EARLY,
+	WALSPEED_FAULT_OVERLAP,
+	WALSPEED_FAULT_NO_PAGE_ZEROING,
+	WALSPEED_FAULT_NO_SCRUB,
+	WALSPEED_FAULT_NO_SCRUB_FLUSH,
+	WALSPEED_FAULT_NO_SALVAGE_FLUSH,
+} WalspeedFault;
+
+#ifdef USE_INJECTION_POINTS
+extern int	walspeed_debug_fault;
+#define WALSPEED_FAULT(name) (walspeed_debug_fault == WALSPEED_FAULT_##name)
+#else
+#define WALSPEED_FAULT(name) false
+#endif
+
+/* PostgreSQL's settings that walspeed tunes unless the operator has set them. */
+typedef enum WalspeedTunable
+{
+	WALSPEED_TUNE_COMMIT_DELAY,
+	WALSPEED_TUNE_WAL_SYNC_METHOD,
+	WALSPEED_TUNE_WAL_WRITER_FLUSH_AFTER,
+	WALSPEED_NUM_TUNABLES,
+} WalspeedTunable;
+
+extern int	walspeed_engine_setting;
+extern int	walspeed_preallocate_mb;	/* -1 is automatic */
+extern bool walspeed_padding;
+
+extern void walspeed_settings_define(void);
+extern bool walspeed_may_tune(WalspeedTunable tunable);
+
+#endif							/* WALSPEED_SETTINGS_H */

@@ -1,0 +1,10 @@
+contrib_targets += shared_module('walspeed',
+  files('views.c'),
+  kwargs: contrib_mod_args,
+)
+
+install_data(
+  'walspeed.control',
+  'walspeed--1.0.sql',
+  kwargs: contrib_data_args,
+)

@@ -1,0 +1,71 @@
+/*-------------------------------------------------------------------------
+ *
+ * views.c
+ *	  The function behind pg_stat_walspeed.
+ *
+ * Columns are matched by name, so that this library serves the SQL of every
+ * earlier version of the extension.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "executor/spi.h"
+#include "funcapi.h"
+#include "utils/builtins.h"
+#include "walspeed/commit/engine.h"
+#include "walspeed/core/stats.h"
+
+PG_MODULE_MAGIC_EXT(.name = "walspeed", .version = PG_VERSION);
+
+PG_FUNCTION_INFO_V1(pg_stat_get_walspeed);
+
+typedef struct Row
+{
+	TupleDesc	columns;
+	Datum	   *values;
+	bool	   *nulls;
+} Row;
+
+static void
+set_column(Row *row, const char *name, Oid type, Datum value)
+{
+	int			number = SPI_fnumber(row->columns, name);
+
+	if (number <= 0)
+		return;
+	if (TupleDescAttr(row->columns, number - 1)->atttypid != type)
+		elog(ERROR, "column \"%s\" has the wrong type", name);
+	row->values[number - 1] = value;
+	row->nulls[number - 1] = false;
+}
+
+Datum
+pg_stat_get_walspeed(PG_FUNCTION_ARGS)
+{
+	Row			row;
+
+	if (get_call_result_type(fcinfo, NULL, &row.columns) != TYPEFUNC_COMPOSITE)
+		elog(ERROR, "return type must be a row type");
+	row.values = palloc0_array(Datum, row.columns->natts);
+	row.nulls = palloc_array(bool, row.columns->natts);
+	memset(row.nulls, true, row.columns->natts * sizeof(bool));
+
+	set_column(&row, "engine", TEXTOID,
+			   CStringGetTextDatum(walspeed_engine ? walspeed_engine->name : "stock"));
+	if (walspeed_engine)
+	{
+		uint32		block_size;
+		WalspeedMethod method = walspeed_engine->method(&block_size);
+
+		set_column(&row, "sync_method", TEXTOID, CStringGetTextDatum(walspeed_sync_name(method.sync)));
+		set_column(&row, "direct_io", BOOLOID, BoolGetDatum(method.direct));
+		set_column(&row, "block_size", INT4OID, Int32GetDatum(block_size));
+	}
+	for (int i = 0; i < WALSPEED_NUM_COUNTERS; i++)
+		set_column(&row, walspeed_counter_names[i], INT8OID,
+				   Int64GetDatum(pg_atomic_read_u64(walspeed_counter(i))));
+
+	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(row.columns), row.values, row.nulls)));
+}

@@ -1,0 +1,30 @@
+\echo Use "CREATE EXTENSION walspeed" to load this file. \quit
+
+CREATE FUNCTION pg_stat_get_walspeed(
+    OUT engine text,
+    OUT sync_method text,
+    OUT direct_io boolean,
+    OUT block_size integer,
+    OUT commits bigint,
+    OUT writes bigint,
+    OUT write_bytes bigint,
+    OUT overlapped_writes bigint,
+    OUT max_in_flight bigint,
+    OUT background_writes bigint,
+    OUT group_waits bigint,
+    OUT group_timeouts bigint,
+    OUT padding_records bigint,
+    OUT padding_bytes bigint,
+    OUT write_latency_us bigint,
+    OUT segments_preallocated bigint,
+    OUT segments_created_inline bigint,
+    OUT preallocation_backoffs bigint,
+    OUT stale_bytes_erased bigint)
+AS 'MODULE_PATHNAME'
+LANGUAGE C VOLATILE PARALLEL RESTRICTED;
+
+CREATE VIEW pg_stat_walspeed AS SELECT * FROM pg_stat_get_walspeed();
+
+REVOKE ALL ON FUNCTION pg_stat_get_walspeed() FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION pg_stat_get_walspeed() TO pg_read_all_stats;
+GRANT SELECT ON pg_stat_walspeed TO pg_read_all_stats;

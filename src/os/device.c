@@ -1,0 +1,187 @@
+/*-------------------------------------------------------------------------
+ *
+ * device.c
+ *	  What the file system and the device under a file promise.
+ *
+ * Whatever cannot be found out counts as unsafe.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "c.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "walspeed/os/device.h"
+
+#define EXTENTS_PER_CALL 64
+
+/* Reads the first line of a queue attribute; a partition has its disk's. */
+static bool
+read_queue_attribute(const char *device, const char *name, char *value, size_t size)
+{
+	char		path[MAXPGPATH];
+	FILE	   *file;
+	bool		ok;
+
+	snprintf(path, sizeof(path), "%s/partition", device);
+	snprintf(path, sizeof(path), "%s/%squeue/%s",
+			 device, access(path, F_OK) == 0 ? "../" : "", name);
+	file = fopen(path, "re");
+	if (file == NULL)
+		return false;
+	ok = fgets(value, size, file) != NULL;
+	fclose(file);
+	return ok;
+}
+
+/* True if the device, and every device that it is built on, says so. */
+static bool
+writes_through(const char *device)
+{
+	char		path[MAXPGPATH];
+	char		mode[32];
+	bool		through = true;
+	DIR		   *parts;
+	const struct dirent *part;
+
+	if (!read_queue_attribute(device, "write_cache", mode, sizeof(mode)) ||
+		strcmp(mode, "write through\n") != 0)
+		return false;
+
+	snprintf(path, sizeof(path), "%s/slaves", device);
+	parts = opendir(path);
+	if (parts == NULL)
+		return errno == ENOENT;
+	while (through && (part = readdir(parts)) != NULL)
+	{
+		if (part->d_name[0] == '.')
+			continue;
+		snprintf(path, sizeof(path), "/sys/class/block/%s", part->d_name);
+		through = writes_through(path);
+	}
+	closedir(parts);
+	return through;
+}
+
+/* Returns why an overwrite might not land on the old block of this device. */
+static const char *
+why_not_in_place(int fd, const struct statx *st)
+{
+	struct fsxattr attributes;
+
+	if (st->stx_attributes & STATX_ATTR_DAX)
+		return "the file system is mounted for direct access (DAX)";
+	if (ioctl(fd, FS_IOC_FSGETXATTR, &attributes) != 0 ||
+		(attributes.fsx_xflags & FS_XFLAG_REALTIME))
+		return "the file system may keep data on another device";
+
+	/* "cp" can make a segment copy-on-write at any time. */
+	if (ioctl(fd, FICLONE, fd) == 0 || errno != EOPNOTSUPP)
+		return "the file system has reflinks, so it may copy on write";
+	return NULL;
+}
+
+/* The alignment that O_DIRECT demands: 0 if it is refused, -1 if unknown. */
+static int
+direct_alignment(int fd, const struct statx *st)
+{
+	int			flags = fcntl(fd, F_GETFL);
+
+	if (fcntl(fd, F_SETFL, flags | O_DIRECT) != 0)
+		return 0;
+	(void) fcntl(fd, F_SETFL, flags);
+
+#ifdef STATX_DIOALIGN
+	/* This reveals file systems that accept the flag and buffer all the same. */
+	if (st->stx_mask & STATX_DIOALIGN)
+		return Max(st->stx_dio_offset_align, st->stx_dio_mem_align);
+#endif
+	return -1;
+}
+
+WalspeedDevice
+walspeed_device_inspect(int fd)
+{
+	WalspeedDevice result = {.block_size = WALSPEED_DEFAULT_BLOCK_SIZE};
+	unsigned int mask = STATX_BASIC_STATS;
+	struct statx st;
+	struct statfs fs;
+	char		device[64];
+	char		text[32];
+	int			alignment;
+	bool		known_fs;
+
+#ifdef STATX_DIOALIGN
+	mask |= STATX_DIOALIGN;
+#endif
+	if (statx(fd, "", AT_EMPTY_PATH, mask, &st) != 0 || fstatfs(fd, &fs) != 0)
+	{
+		result.needs_flush = "the file system could not be examined";
+		return result;
+	}
+	snprintf(device, sizeof(device), "/sys/dev/block/%u:%u", st.stx_dev_major, st.stx_dev_minor);
+	known_fs = fs.f_type == EXT4_SUPER_MAGIC || fs.f_type == XFS_SUPER_MAGIC;
+	alignment = direct_alignment(fd, &st);
+	result.direct_io = alignment != 0;
+
+	/*
+	 * Below the physical block, the device would read and rewrite neighbours.
+	 * Other file systems may do the same below their own block.
+	 */
+	if (read_queue_attribute(device, "physical_block_size", text, sizeof(text)))
+		result.block_size = Max(atoi(text), known_fs ? 512 : WALSPEED_DEFAULT_BLOCK_SIZE);
+	result.block_size = Max((int) result.block_size, alignment);
+
+	if (!result.direct_io)
+		result.needs_flush = "the file system refuses O_DIRECT";
+	else if (!known_fs)
+		result.needs_flush = "only ext4 and XFS are known to overwrite in place";
+	else if (!writes_through(device))
+		result.needs_flush = "the device has a volatile write cache, or does not say";
+	else if (alignment < 0)
+		result.needs_flush = "the kernel does not say whether O_DIRECT bypasses its cache";
+	else
+		result.needs_flush = why_not_in_place(fd, &st);
+	return result;
+}
+
+bool
+walspeed_file_overwrites_in_place(int fd, uint64 size)
+{
+	union
+	{
+		struct fiemap map;
+		char		space[sizeof(struct fiemap) + EXTENTS_PER_CALL * sizeof(struct fiemap_extent)];
+	}			request;
+	uint64		covered = 0;
+
+	while (covered < size)
+	{
+		memset(&request, 0, sizeof(request));
+		request.map.fm_start = covered;
+		request.map.fm_length = size - covered;
+		request.map.fm_extent_count = EXTENTS_PER_CALL;
+		if (ioctl(fd, FS_IOC_FIEMAP, &request.map) != 0 || request.map.fm_mapped_extents == 0)
+			return false;
+
+		for (uint32 i = 0; i < request.map.fm_mapped_extents; i++)
+		{
+			const struct fiemap_extent *extent = &request.map.fm_extents[i];
+
+			/* A hole, or an extent that is unwritten, delayed or shared. */
+			if (extent->fe_logical > covered ||
+				(extent->fe_flags & ~(FIEMAP_EXTENT_LAST | FIEMAP_EXTENT_MERGED)))
+				return false;
+			covered = extent->fe_logical + extent->fe_length;
+		}
+	}
+	return true;
+}

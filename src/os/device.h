@@ -1,0 +1,27 @@
+/*-------------------------------------------------------------------------
+ *
+ * device.h
+ *	  What the file system and the device under a file promise.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_DEVICE_H
+#define WALSPEED_DEVICE_H
+
+/* The unit of buffered writes, and of direct ones where nothing better is known. */
+#define WALSPEED_DEFAULT_BLOCK_SIZE 4096
+
+typedef struct WalspeedDevice
+{
+	bool		direct_io;		/* O_DIRECT works */
+	uint32		block_size;		/* the smallest direct write that stands alone */
+	const char *needs_flush;	/* why O_DIRECT alone is not durable, or NULL */
+} WalspeedDevice;
+
+/* fd is an empty scratch file, open for reading and writing. */
+extern WalspeedDevice walspeed_device_inspect(int fd);
+
+/* Can all of the file be overwritten with no change to its metadata? */
+extern bool walspeed_file_overwrites_in_place(int fd, uint64 size);
+
+#endif							/* WALSPEED_DEVICE_H */

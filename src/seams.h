@@ -1,0 +1,49 @@
+/*-------------------------------------------------------------------------
+ *
+ * seams.h
+ *	  Everything that the patches call.
+ *
+ * No patch includes another walspeed header, and no PostgreSQL header includes
+ * this one, so that the extension ABI stays stock's.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_SEAMS_H
+#define WALSPEED_SEAMS_H
+
+#include "access/xlogreader.h"
+#include "utils/guc.h"
+
+/* Clear of enum WalSyncMethod, whose header is left alone. */
+#define WAL_SYNC_METHOD_OPEN_DIRECT 100
+
+/* walspeed.c */
+extern void walspeed_init(void);
+extern Size walspeed_shmem_size(void);
+extern void walspeed_shmem_init(void);
+extern void walspeed_startup(void);
+
+/* core/worker.c */
+pg_noreturn extern void walspeed_worker_main(Datum arg);
+
+/* commit/engine.c */
+extern void walspeed_arm(TimeLineID tli);
+extern bool walspeed_armed(void);
+extern void walspeed_flush(XLogRecPtr upto);
+extern void walspeed_write(XLogRecPtr upto);
+extern bool walspeed_background(XLogRecPtr upto);
+extern void walspeed_pages_filled(XLogRecPtr start, XLogRecPtr end);
+extern bool walspeed_read(XLogReaderState *reader, char *dst, XLogRecPtr from,
+						  Size count, TimeLineID tli);
+extern bool walspeed_check_wal_sync_method(int *newval, void **extra,
+										   GucSource source);
+
+/* commit/scrub.c */
+extern void walspeed_scrub(XLogRecPtr last_record, XLogRecPtr end,
+						   TimeLineID tli, bool crashed);
+
+/* commit/segment.c */
+extern void walspeed_segment_await_install(void);
+extern void walspeed_segment_timeline_ended(void);
+
+#endif							/* WALSPEED_SEAMS_H */

@@ -1,0 +1,68 @@
+/*-------------------------------------------------------------------------
+ *
+ * walspeed.c
+ *	  Wires walspeed's parts into the life of the server.
+ *
+ * core/       settings, statistics, the background worker
+ * os/         devices and system calls; no server state
+ * commit/     the engine interface, and what engines share
+ * commit/disk the engine for ordinary disks
+ * extension/  the SQL view
+ *
+ * docs/architecture.md has the design.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/shmem.h"
+#include "walspeed/commit/engine.h"
+#include "walspeed/commit/prealloc.h"
+#include "walspeed/commit/segment.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/core/stats.h"
+#include "walspeed/core/worker.h"
+#include "walspeed/seams.h"
+
+/*
+ * "postgres -C" gets this far and through walspeed_shmem_size(), perhaps beside
+ * a running server, so neither may touch a file.
+ */
+void
+walspeed_init(void)
+{
+	walspeed_settings_define();
+	if (walspeed_engine_select())
+		walspeed_worker_register(walspeed_prealloc_step);
+}
+
+Size
+walspeed_shmem_size(void)
+{
+	Size		size = walspeed_stats_shmem_size();
+
+	size = add_size(size, walspeed_worker_shmem_size());
+	size = add_size(size, walspeed_segment_shmem_size());
+	return add_size(size, walspeed_engine_shmem_size());
+}
+
+/* Runs with the data directory locked, and again after each crash. */
+void
+walspeed_shmem_init(void)
+{
+	walspeed_stats_shmem_init();
+	walspeed_worker_shmem_init();
+	walspeed_segment_shmem_init();
+	walspeed_engine_shmem_init();
+}
+
+/* Runs before recovery, when messages already reach the server's log. */
+void
+walspeed_startup(void)
+{
+	if (IsBootstrapProcessingMode())
+		return;
+	walspeed_stats_name_wait_events();
+	walspeed_engine_announce();
+}
