@@ -14,19 +14,22 @@ from rigs.write_paths import FLUSHING_PATHS
 from walspeed_bench.cluster import TIMEOUT_S
 
 PANIC = re.compile(r"PANIC: .*Input/output error")
+BULK = "SELECT pg_logical_emit_message(true, 'bulk', repeat('12345678', 400000))"  # over a batch
 
-pytestmark = pytest.mark.parametrize("path", FLUSHING_PATHS)
+every_path = pytest.mark.parametrize("path", FLUSHING_PATHS)
 
 
 @pytest.fixture
-def trial(make_trial, path):
-    """Only commits flush this disk, so it is a commit's flush that fails."""
-    # Large segments and no preallocation: none is created. XFS has no periodic journal commit
-    # in its first 30 s.
-    trial = make_trial(path, fs="xfs", segment_mb=16, settings={"walspeed.preallocate": 0})
-    trial.cluster.sql("CHECKPOINT")  # the WAL writer has nothing left to do
-    trial.disk.sync()
-    return trial
+def make_quiet_trial(make_trial):
+    """Only WAL writes flush this disk: no segment is created, and XFS's log is lazy."""
+
+    def make(path, settings=None):
+        quiet = {"walspeed.preallocate": 0, "wal_buffers": "8MB", **(settings or {})}
+        trial = make_trial(path, fs="xfs", segment_mb=16, settings=quiet)
+        trial.disk.sync()
+        return trial
+
+    return make
 
 
 def wait_until(condition, complaint):
@@ -47,7 +50,9 @@ def check_panic_and_recovery(trial):
     trial.recover()
 
 
-def test_the_commit_fails_and_the_flush_is_not_retried(trial):
+@every_path
+def test_the_commit_fails_and_the_flush_is_not_retried(make_quiet_trial, path):
+    trial = make_quiet_trial(path)
     with trial.cluster.connect() as connection:
         client = trial.workload.client(connection)
         client.tiny()
@@ -60,29 +65,45 @@ def test_the_commit_fails_and_the_flush_is_not_retried(trial):
     check_panic_and_recovery(trial)
 
 
-def test_no_later_commit_is_acknowledged_over_the_failed_one(trial):
-    """Later flushes succeed, but say nothing of the WAL before theirs."""
+def commit_behind_a_failed_flush(trial, patience_s):
+    """Returns how many such commits were acknowledged.
+
+    The failed write is of whole pages, so that it shares no block with later ones: those can go
+    ahead, and their flushes succeed.
+    """
     cluster = trial.cluster
     with ExitStack() as stack:
-        first, *others = (
-            trial.workload.client(stack.enter_context(cluster.connect())) for _ in range(5)
-        )
-        for client in (first, *others):
+        bulk = stack.enter_context(cluster.connect())
+        clients = [trial.workload.client(stack.enter_context(cluster.connect())) for _ in range(4)]
+        for client in clients:
             client.tiny()
-        pool = stack.enter_context(ThreadPoolExecutor(1 + len(others)))
+        pool = stack.enter_context(ThreadPoolExecutor(1 + len(clients)))
         # The postmaster would end the other sessions before they could show anything.
         os.kill(cluster.pid, signal.SIGSTOP)
         stack.callback(os.kill, cluster.pid, signal.SIGCONT)
         trial.disk.fail_flush()
-        commits = [pool.submit(first.tiny)]
-        wait_until(lambda: PANIC.search(cluster.log_text()) or commits[0].done(), "no PANIC")
-        commits += [pool.submit(client.tiny) for client in others]
-        wait(commits, timeout=0.5)
-    assert all(isinstance(commit.exception(), psycopg.Error) for commit in commits)
+        first = pool.submit(bulk.execute, BULK)
+        wait_until(lambda: PANIC.search(cluster.log_text()) or first.done(), "no PANIC")
+        commits = [pool.submit(client.tiny) for client in clients]
+        wait(commits, timeout=patience_s)
+    return sum(commit.exception() is None for commit in [first, *commits])
+
+
+@every_path
+def test_no_later_commit_is_acknowledged_over_the_failed_flush(make_quiet_trial, path):
+    trial = make_quiet_trial(path)
+    assert commit_behind_a_failed_flush(trial, patience_s=0.5) == 0
     check_panic_and_recovery(trial)
 
 
-def test_under_load_nothing_acknowledged_is_lost(trial):
+def test_publishing_out_of_order_would_acknowledge_one(make_quiet_trial):
+    trial = make_quiet_trial("fdatasync-direct", {"walspeed.debug_fault": "publish_early"})
+    assert commit_behind_a_failed_flush(trial, patience_s=30) > 0
+
+
+@every_path
+def test_under_load_nothing_acknowledged_is_lost(make_quiet_trial, path):
+    trial = make_quiet_trial(path)
     with trial.workload.running(TINY):
         trial.workload.wait_for_commits(200)
         trial.disk.fail_flush()

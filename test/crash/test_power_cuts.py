@@ -72,12 +72,16 @@ def test_power_cuts(make_trial, tally, series):
     trial.kill_under_load(MIXED)
     trial.cut_during_startup()
     trial.recover()
+
+    if engine["direct_io"] and series.sector == 512 and series.fs != "btrfs":
+        # The engine overlaps only while its timings say that it pays, so a load may see none.
+        while not (trial.counts["padding_records"] and trial.counts["overlapped_writes"]):
+            assert trial.counts["cuts under load"] < 30, "no load had padding and overlapped writes"
+            trial.cut_under_load(TINY)
+            trial.recover()
     trial.workload.amcheck()
 
     assert trial.counts["cuts"] >= CUTS_A_SERIES
     assert trial.counts["writes"] > 0
-    if engine["direct_io"] and series.sector == 512 and series.fs != "btrfs":
-        assert trial.counts["padding_records"] > 0
-        assert trial.counts["overlapped_writes"] > 0
     acknowledged = len(trial.workload.ledger.committed)
     tally("power cuts, nothing lost", {"acknowledged commits": acknowledged, **trial.counts})

@@ -30,3 +30,11 @@ def test_a_fault_loses_acknowledged_commits(make_trial, tally, fault, path, disk
             trial.cut_under_load(TINY)
             trial.recover()
     tally(f"fault {fault} ({path}) detected", {"cuts": trial.counts["cuts"]})
+
+
+def test_without_a_fault_the_unruly_disk_loses_nothing(make_trial):
+    trial = make_trial("open_datasync-direct", **UNRULY)
+    for _ in range(5):
+        trial.cut_under_load(TINY)
+        trial.recover()
+    assert trial.counts["overlapped_writes"] > 0
