@@ -7,7 +7,7 @@ from . import cases, commit, crash, render
 from .errors import BenchError
 
 ROUNDS = 3
-SECONDS = 2
+SECONDS = 1
 
 
 def _cases() -> list[cases.Case]:

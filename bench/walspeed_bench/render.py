@@ -118,7 +118,9 @@ def _wal_table(loads: Sequence[LoadResult]) -> Table:
 def _counter_text(runs: Sequence[Counters]) -> str:
     # The method is measured at each start, so it may differ between runs.
     methods = {f"{run['sync_method']}{'+direct' if run['direct_io'] else ''}" for run in runs}
-    words = [f"engine={runs[0]['engine']}", f"method={'|'.join(sorted(methods))}"]
+    words = [f"engine={runs[0]['engine']}"]
+    if runs[0]["sync_method"]:
+        words.append(f"method={'|'.join(sorted(methods))}")
     for name in runs[0]:
         numbers = [run[name] for run in runs if type(run[name]) in (int, float)]
         if any(numbers):
