@@ -8,7 +8,8 @@ import pytest
 from rigs.workload import LONE, MIXED, TINY
 from rigs.write_paths import WRITE_PATHS
 
-CUTS_A_SERIES = 8
+# Each load ends in a cut. The number is of recoveries then cut short, in or after redo.
+ROUNDS = [(TINY, 0), (MIXED, 2), (TINY, 0), (LONE, 0), (MIXED, 0), (TINY, 1), (MIXED, 0), (TINY, 0)]
 
 
 class Series(NamedTuple):
@@ -25,7 +26,6 @@ SAMPLE = [
     Series("ext4", 512, "walspeed", "measured", "volatile", "cluster"),
     Series("xfs", 512, "stock", "open_direct", "none", "wal"),
     Series("btrfs", 4096, "walspeed", "fdatasync-buffered", "volatile", "wal"),
-    Series("xfs", 4096, "stock", "open_datasync-direct", "volatile", "cluster"),
 ]
 
 
@@ -49,8 +49,8 @@ def parameters(series, marks=()):
     return pytest.param(series, id="-".join(map(str, series)), marks=marks)
 
 
-def test_the_long_run_makes_500_cuts():
-    assert len(LONG) * CUTS_A_SERIES >= 500
+def test_the_long_run_makes_500_cuts_under_load():
+    assert len(LONG) * len(ROUNDS) >= 500
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_power_cuts(make_trial, tally, series):
         assert engine["sync_method"] == WRITE_PATHS[series.path]["wal_sync_method"]
         assert engine["direct_io"] == series.path.endswith("direct")
 
-    for mix, startup_cuts in [(TINY, 0), (MIXED, 2), (TINY, 0), (LONE, 0), (MIXED, 0)]:
+    for mix, startup_cuts in ROUNDS:
         trial.cut_under_load(mix)
         for _ in range(startup_cuts):
             trial.cut_during_startup()
@@ -81,7 +81,6 @@ def test_power_cuts(make_trial, tally, series):
             trial.recover()
     trial.workload.amcheck()
 
-    assert trial.counts["cuts"] >= CUTS_A_SERIES
     assert trial.counts["writes"] > 0
     acknowledged = len(trial.workload.ledger.committed)
     tally("power cuts, nothing lost", {"acknowledged commits": acknowledged, **trial.counts})

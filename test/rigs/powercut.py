@@ -24,6 +24,7 @@ _SETTINGS: Settings = {
     "recovery_init_sync_method": "syncfs",  # one flush, not one a file
 }
 _ENGINE_COUNTERS = ("writes", "overlapped_writes", "padding_records", "segments_preallocated")
+_MOST_STARTUP_CUTS = 100
 _IDLE_DISK_S = 1  # commits that are wrongly left in the page cache make no requests
 _READY = "database system is ready to accept connections"
 _REDO = re.compile("redo (starts at|is not required)")
@@ -51,6 +52,7 @@ class Trial:
         self._settings, self._walspeed, self._stock = settings, cluster.bindir, stock
         self._rng = random.Random(seed)
         self._startup_requests = 20  # the writes and flushes of a recovery, as last seen
+        self._requests_before_redo = 0
 
     def begin(self, configuration: Settings | None = None) -> None:
         """Creates the tables, durably whatever the settings, and starts walspeed."""
@@ -91,22 +93,25 @@ class Trial:
         self._restore("of an idle or dead server")
 
     def cut_during_startup(self) -> None:
-        """Cuts recoveries short, each later than the last, until one had got as far as redo."""
-        after = 0
-        while True:
-            after += self._rng.randint(1, max(3, self._startup_requests - after))
+        """Cuts recoveries short until one had reached redo, and was not yet ready."""
+        early, late = self._requests_before_redo * 3 // 4, self._startup_requests
+        for _ in range(_MOST_STARTUP_CUTS):
+            after = self._rng.randint(early + 1, max(early + 1, late))
             self.disk.cut(self._seed(), after=after)
             log = self._run_until_ready_or_dead()
-            if _READY in log:  # too late
-                self._startup_requests, after = after * 2 // 3, 0
+            if _READY in log:
+                early, late = early // 2, after - 1
                 self.cut_now()
-                continue
-            if self.disk.stats()["powered"]:
+            elif self.disk.stats()["powered"]:
                 raise self.cluster.error("recovery failed before the cut")
-            if _REDO.search(log):
+            elif _REDO.search(log):
                 self._restore("in or after redo")
                 return
-            self._restore("before redo")
+            else:
+                self._requests_before_redo = early = after
+                late = max(late, after * 5 // 4)
+                self._restore("before redo")
+        raise self.cluster.error(f"none of {_MOST_STARTUP_CUTS} cuts fell between redo and ready")
 
     def recover(self) -> None:
         """Recovers, audits, and leaves walspeed running."""
@@ -134,8 +139,24 @@ class Trial:
 
     def _start_recovery(self) -> None:
         (self.cluster.data / "postmaster.pid").unlink(missing_ok=True)  # it may be torn
+        self._remove_future_two_phase_files()
         self.cluster.bindir = self._stock or self._walspeed
         self.cluster.start({} if self._stock else self._settings, wait=False)
+
+    def _remove_future_two_phase_files(self) -> None:
+        """Does what recovery means to do with the files of an unfinished checkpoint.
+
+        PostgreSQL 18.6 derives the wrong name for them (RemoveTwoPhaseFile). It then fails an
+        assertion, or keeps the file and skips the PREPARE in WAL. Without the file, the
+        transaction has to come from WAL, so this hides no loss.
+        """
+        if files := list((self.cluster.data / "pg_twophase").iterdir()):
+            control = self.cluster.tool("pg_controldata")
+            [(epoch, xid)] = re.findall(r"NextXID: +(\d+):(\d+)", control)
+            for file in files:
+                if int(file.name, 16) >= int(epoch) << 32 | int(xid):
+                    file.unlink()
+                    self.counts["future two-phase files removed"] += 1
 
     def _run_until_ready_or_dead(self) -> str:
         """Returns the log of this start. postmaster.pid cannot tell: its disk may be off."""

@@ -40,8 +40,7 @@ def durable_writes(logs: Iterable[Path]) -> list[int]:
 def _run(
     name: str, command: Sequence[object], cwd: Path, env: Mapping[str, str], logs: Sequence[Path]
 ) -> str:
-    """Runs a suite, whose output can be followed in BUILD/test-logs/NAME; `logs` go there too if
-    it fails."""
+    """Runs a suite. Its output goes to BUILD/test-logs/NAME, and so do `logs` if it fails."""
     kept = builds.build_dir() / "test-logs" / name
     shutil.rmtree(kept, ignore_errors=True)
     kept.mkdir(parents=True)
@@ -62,7 +61,9 @@ def _run(
             shutil.copytree(log, kept / log.name)
         elif log.exists():
             shutil.copy(log, kept)
-    news = [line for line in output.splitlines() if not re.match(r"ok |.* \.+ ok\b", line)]
+    news = [
+        line for line in output.splitlines() if not re.match(r"ok |# parallel|.* \.+ ok\b", line)
+    ]
     raise SuiteError("\n".join([f"{name} failed; its logs are in {kept}", *news[-_LINES_SHOWN:]]))
 
 
