@@ -37,6 +37,7 @@ extern bool walspeed_read(XLogReaderState *reader, char *dst, XLogRecPtr from,
 						  Size count, TimeLineID tli);
 extern bool walspeed_check_wal_sync_method(int *newval, void **extra,
 										   GucSource source);
+extern const char *walspeed_show_wal_sync_method(void);
 
 /* commit/scrub.c */
 extern void walspeed_scrub(XLogRecPtr last_record, XLogRecPtr end,

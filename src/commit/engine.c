@@ -15,6 +15,7 @@
 #include "storage/ipc.h"
 #include "storage/proc.h"
 #include "storage/shmem.h"
+#include "utils/guc_tables.h"
 #include "utils/pgstat_internal.h"
 #include "walspeed/commit/disk/disk.h"
 #include "walspeed/commit/engine.h"
@@ -68,6 +69,18 @@ walspeed_check_wal_sync_method(int *newval, void **extra, GucSource source)
 	GUC_check_errdetail("\"open_direct\" cannot be used: %s.", reason);
 	GUC_check_errhint("Leave \"wal_sync_method\" unset, and a safe method is chosen.");
 	return false;
+}
+
+/* Monitoring needs the method in force to make sense of pg_stat_io's fsync counts. */
+const char *
+walspeed_show_wal_sync_method(void)
+{
+	uint32		block_size;
+
+	if (walspeed_engine && enableFsync && walspeed_may_tune(WALSPEED_TUNE_WAL_SYNC_METHOD))
+		return walspeed_sync_name(walspeed_engine->method(&block_size).sync);
+	return config_enum_lookup_by_value((struct config_enum *) find_option("wal_sync_method", false, false, ERROR),
+									   wal_sync_method);
 }
 
 static void

@@ -130,31 +130,39 @@ back_off(const char *reason)
 	walspeed_count(WALSPEED_PREALLOCATION_BACKOFFS, 1);
 }
 
-/* Real zeros: blocks that are only allocated cost a journal commit when first written. */
+static bool
+write_piece(int fd, off_t offset, size_t size)
+{
+	static pg_attribute_aligned(XLOG_BLCKSZ) char zeros[FILL_BYTES];
+	struct iovec iov = {zeros, size};
+	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
+	bool		ok;
+
+	walspeed_segment_mark_blank(zeros, offset == 0);
+
+	/* Waiting consumes errors, but nobody else syncs this file. */
+	pgstat_report_wait_start(WAIT_EVENT_WAL_INIT_WRITE);
+	ok = pg_pwritev_with_retry(fd, &iov, 1, offset) >= 0 &&
+		(!enableFsync ||
+		 sync_file_range(fd, offset, size, SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) == 0 ||
+		 errno == ENOSYS);
+	pgstat_report_wait_end();
+	if (ok)
+		pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_INIT, IOOP_WRITE, start, 1, size);
+	return ok;
+}
+
 static bool
 fill_segment(int fd)
 {
-	off_t		offset = wal_init_zero ? 0 : wal_segment_size - WALSPEED_DEFAULT_BLOCK_SIZE;
+	if (!wal_init_zero)
+		return write_piece(fd, 0, XLOG_BLCKSZ) && ftruncate(fd, wal_segment_size) == 0;
 
-	while (offset < wal_segment_size && !ShutdownRequestPending)
-	{
-		size_t		size = Min(FILL_BYTES, wal_segment_size - offset);
-		instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
-		bool		ok;
-
-		/* Waiting consumes errors, but nobody else syncs this file. */
-		pgstat_report_wait_start(WAIT_EVENT_WAL_INIT_WRITE);
-		ok = pg_pwrite_zeros(fd, size, offset) >= 0 &&
-			(!enableFsync ||
-			 sync_file_range(fd, offset, size, SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) == 0 ||
-			 errno == ENOSYS);
-		pgstat_report_wait_end();
-		if (!ok)
+	/* Real zeros: blocks that are only allocated cost a journal commit when first written. */
+	for (off_t offset = 0; offset < wal_segment_size; offset += FILL_BYTES)
+		if (ShutdownRequestPending || !write_piece(fd, offset, FILL_BYTES))
 			return false;
-		pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_INIT, IOOP_WRITE, start, 1, size);
-		offset += size;
-	}
-	return offset == wal_segment_size;
+	return true;
 }
 
 static bool
@@ -218,7 +226,7 @@ create_segment(XLogSegNo segno, TimeLineID tli)
 	int			fd;
 
 	/* Direct writers would have to evict the zeros; buffered ones want them cached. */
-	if (wal_init_zero && walspeed_armed() && walspeed_engine_bypasses_cache())
+	if (walspeed_armed() && walspeed_engine_bypasses_cache())
 		flags |= O_DIRECT;
 
 	/* Crash recovery removes files of this name. */

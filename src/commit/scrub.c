@@ -27,6 +27,7 @@
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/lsn.h"
 #include "walspeed/commit/salvage.h"
+#include "walspeed/commit/segment.h"
 #include "walspeed/commit/segment_file.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
@@ -53,6 +54,15 @@ scrub_limit(const Scrub *scrub)
 							 XLOG_BLCKSZ);
 }
 
+/* Reads into the chunk. The mark of a blank segment reads as zeros. */
+static void
+read_chunk(Scrub *scrub, WalspeedSegmentFile *file, XLogRecPtr from, Size size)
+{
+	walspeed_segment_file_read(file, scrub->chunk, from, size);
+	if (from % wal_segment_size == 0)
+		walspeed_segment_mark_blank(scrub->chunk, false);
+}
+
 /* Looks at whole pages within one chunk. */
 static void
 examine(Scrub *scrub, XLogRecPtr from, XLogRecPtr upto)
@@ -61,7 +71,7 @@ examine(Scrub *scrub, XLogRecPtr from, XLogRecPtr upto)
 
 	if (!walspeed_segment_file_open(&file, XLOGDIR, scrub->wal.tli, from, O_RDONLY))
 		return;
-	walspeed_segment_file_read(&file, scrub->chunk, from, upto - from);
+	read_chunk(scrub, &file, from, upto - from);
 	walspeed_segment_file_close(&file, false);
 
 	for (XLogRecPtr at = from; at < upto; at += XLOG_BLCKSZ)
@@ -109,10 +119,12 @@ erase(Scrub *scrub, XLogRecPtr from, XLogRecPtr upto)
 	{
 		Size		size = Min(upto, walspeed_unit_end(from, CHUNK_BYTES)) - from;
 
-		walspeed_segment_file_read(&file, scrub->chunk, from, size);
+		read_chunk(scrub, &file, from, size);
 		if (!pg_memory_is_all_zeros(scrub->chunk, size))
 		{
 			memset(scrub->chunk, 0, size);
+			if (from % wal_segment_size == 0)
+				walspeed_segment_mark_blank(scrub->chunk, true);
 			walspeed_segment_file_write(&file, scrub->chunk, from, size);
 			erased += size;
 		}

@@ -8,7 +8,19 @@
 #ifndef WALSPEED_SEGMENT_H
 #define WALSPEED_SEGMENT_H
 
-#include "access/xlogdefs.h"
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
+
+/*
+ * A blank segment is all zeros but for this one field of its first page. That
+ * is no valid header, but pg_waldump takes the segment size from whichever file
+ * it finds first, and gives up if it is zero.
+ */
+static inline void
+walspeed_segment_mark_blank(char *first_page, bool marked)
+{
+	((XLogLongPageHeader) first_page)->xlp_seg_size = marked ? wal_segment_size : 0;
+}
 
 /* For engines. */
 extern int	walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags);

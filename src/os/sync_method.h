@@ -32,7 +32,7 @@ typedef struct WalspeedTrial
 	int64		latency_ns;		/* the median */
 } WalspeedTrial;
 
-#define WALSPEED_MAX_TRIALS 4
+#define WALSPEED_MAX_TRIALS 3
 
 extern const char *walspeed_sync_name(WalspeedSync sync);
 extern int	walspeed_method_open_flags(WalspeedMethod method);

@@ -139,16 +139,16 @@ class Trial:
 
     def _start_recovery(self) -> None:
         (self.cluster.data / "postmaster.pid").unlink(missing_ok=True)  # it may be torn
-        self._remove_future_two_phase_files()
+        if self._stock:
+            self._remove_future_two_phase_files()
         self.cluster.bindir = self._stock or self._walspeed
         self.cluster.start({} if self._stock else self._settings, wait=False)
 
     def _remove_future_two_phase_files(self) -> None:
         """Does what recovery means to do with the files of an unfinished checkpoint.
 
-        PostgreSQL 18.6 derives the wrong name for them (RemoveTwoPhaseFile). It then fails an
-        assertion, or keeps the file and skips the PREPARE in WAL. Without the file, the
-        transaction has to come from WAL, so this hides no loss.
+        Stock 18.6 derives the wrong name for them, keeps the file and skips the PREPARE in WAL.
+        Without the file, the transaction has to come from WAL, so this hides no loss of WAL.
         """
         if files := list((self.cluster.data / "pg_twophase").iterdir()):
             control = self.cluster.tool("pg_controldata")

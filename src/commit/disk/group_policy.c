@@ -15,7 +15,7 @@
 #include "port/pg_bitutils.h"
 #include "walspeed/commit/disk/group_policy.h"
 
-int			K[8];
+int			K[12];
 
 /* Each sample moves an average by this fraction. */
 #define SMOOTHING 16
@@ -80,6 +80,7 @@ walspeed_group_patience_ns(WalspeedLoad load, int64 latency_ns,
 {
 	int64		balance_ns = latency_ns * load.returning / (load.waiting + load.returning);
 
+	if (load.waiting * 100 >= K[8] * (load.waiting + load.returning + load.writing)) return 0;
 	return Max(0, Min(balance_ns * K[4] / 100 - since_news_ns, latency_ns * K[5] / 100 - since_start_ns));
 }
 

@@ -49,7 +49,10 @@ append_method(StringInfo text, WalspeedMethod method)
 					 walspeed_sync_name(method.sync));
 }
 
-/* Lists the safe methods. Direct ones come first, because only they overlap well. */
+/*
+ * Direct methods come first, because only they overlap well. open_direct is not
+ * a candidate: where it is safe, the kernel sends no flush for the others either.
+ */
 static int
 list_candidates(WalspeedTrial *trials)
 {
@@ -57,10 +60,8 @@ list_candidates(WalspeedTrial *trials)
 
 	if (why_buffered == NULL)
 	{
-		trials[count++].method = (WalspeedMethod) {WALSPEED_SYNC_OPEN_DATASYNC, true};
 		trials[count++].method = (WalspeedMethod) {WALSPEED_SYNC_FDATASYNC, true};
-		if (device.needs_flush == NULL)
-			trials[count++].method = (WalspeedMethod) {WALSPEED_SYNC_OPEN_DIRECT, true};
+		trials[count++].method = (WalspeedMethod) {WALSPEED_SYNC_OPEN_DATASYNC, true};
 	}
 	if (!direct_io_requested())
 		trials[count++].method = (WalspeedMethod) {WALSPEED_SYNC_FDATASYNC, false};

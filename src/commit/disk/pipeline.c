@@ -31,6 +31,7 @@
 #include "postgres.h"
 
 #include <limits.h>
+#include <sched.h>
 
 #include "access/xlog.h"
 #include "miscadmin.h"
@@ -54,7 +55,7 @@
 #include "walspeed/os/clock.h"
 #include "walspeed/os/futex.h"
 
-extern int K[8];
+extern int K[12];
 
 #define MAX_IN_FLIGHT 8
 #define MAX_BATCH_BYTES (2 * 1024 * 1024)
@@ -73,6 +74,7 @@ typedef enum BatchState
 {
 	BATCH_OPEN,
 	BATCH_WRITING,
+	BATCH_FLUSHING,
 	BATCH_DURABLE,				/* but perhaps after one that is not */
 } BatchState;
 
@@ -188,8 +190,8 @@ void
 walspeed_pipeline_shmem_init(void)
 {
 	bool		found;
-	int d[8]={0,150,100,6,100,100,4,128};
-	for (int i=0;i<8;i++){char n[8]; sprintf(n,"K%d",i); K[i]=getenv(n)?atoi(getenv(n)):d[i];}
+	int d[12]={0,150,100,6,100,100,4,128,101,0,0,0};
+	for (int i=0;i<12;i++){char n[8]; sprintf(n,"K%d",i); K[i]=getenv(n)?atoi(getenv(n)):d[i];}
 
 	pipeline = ShmemInitStruct("walspeed pipeline", sizeof(Pipeline), &found);
 	memset(pipeline, 0, sizeof(Pipeline));
@@ -491,6 +493,13 @@ decide(Request *request, int64 now_ns)
 static void
 do_sleep(const Step *step)
 {
+	if (K[10] && (K[11] || (step->ticket == pipeline->open && batch_of(step->ticket)->members == 1)))
+	{
+		int64 until = walspeed_now_ns() + (step->timeout_ns ? Min(step->timeout_ns, K[10]*1000) : K[10]*1000);
+		while (pg_atomic_read_u32(&batch_of(step->ticket)->wakeups) == step->wakeups && walspeed_now_ns() < until)
+			sched_yield();
+		if (step->timeout_ns) return;
+	}
 	if (step->timeout_ns > 0)
 		walspeed_count(WALSPEED_GROUP_WAITS, 1);
 	pgstat_report_wait_start(step->timeout_ns > 0 ? walspeed_stats->wait_group : walspeed_stats->wait_flush);
@@ -600,6 +609,17 @@ do_write(const Step *step)
 	if (step->left_members)
 		walspeed_futex_wake(&batch_of(step->ticket)->wakeups, INT_MAX);
 	walspeed_writer_write(write);
+	if (K[9] && walspeed_sync_is_separate(write->method.sync))
+	{
+		Batch *open; bool w;
+		SpinLockAcquire(&pipeline->lock);
+		batch_of(step->ticket)->state = BATCH_FLUSHING;
+		open = batch_of(pipeline->open);
+		w = K[9] > 1 && open->members > 0 && !open->has_timekeeper;
+		if (w) pg_atomic_fetch_add_u32(&open->wakeups, 1);
+		SpinLockRelease(&pipeline->lock);
+		if (w) walspeed_futex_wake(&open->wakeups, 1);
+	}
 	walspeed_writer_flush();
 	end_ns = walspeed_now_ns();
 	walspeed_count(WALSPEED_WRITES, 1);

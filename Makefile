@@ -1,0 +1,59 @@
+# The work is done by scripts/; README.md describes these targets.
+#
+# PREFIX              where install and install-stock put PostgreSQL
+# PG_TARBALL          a PostgreSQL 18 release archive to use instead of downloading one
+# MESON_OPTIONS       more options for PostgreSQL's build, such as -Dldap=enabled
+# WALSPEED_BUILD_DIR  where everything is built
+# PYTEST_OPTIONS      more options for pytest, such as -k scrub
+
+# Values reach the scripts through the environment, so that they stay text.
+export PREFIX PG_TARBALL MESON_OPTIONS PYTEST_OPTIONS
+
+.NOTPARALLEL:
+.PHONY: all stock release check-build demo install install-stock need-prefix deps-build \
+	deps-test deps-lint test test-long test-unit lint format patches-edit patches-save clean
+
+all: deps-test stock release
+
+deps-build deps-test deps-lint:
+	@scripts/install-deps $(@:deps-%=%)
+
+stock release: deps-build
+	@scripts/build $@
+
+check-build: deps-test
+	@scripts/build check
+
+demo: all
+	@bench/walspeed-bench demo
+
+need-prefix:
+	@test -n "$$PREFIX" || { echo "walspeed: say where: make $(MAKECMDGOALS) PREFIX=DIR" >&2; exit 2; }
+
+install: need-prefix deps-build
+	@scripts/build release "$$PREFIX"
+
+install-stock: need-prefix deps-build
+	@scripts/build stock "$$PREFIX"
+
+test-unit: check-build
+	@scripts/test unit
+
+test: stock test-unit
+	@scripts/test short
+
+test-long: stock release test-unit
+	@scripts/test long
+
+lint: deps-lint check-build
+	@scripts/lint
+
+format: deps-lint check-build
+	@scripts/lint --fix
+
+patches-edit patches-save: deps-build
+	@scripts/patches $(@:patches-%=%)
+
+# Keeps the archive, the Python packages and any patches that are open for editing.
+clean:
+	@cd "$$(scripts/build-dir)" && rm -rf stock walspeed install unit test-logs
