@@ -1,0 +1,86 @@
+"""Running servers for the tests of behaviour."""
+
+import itertools
+import re
+import signal
+from contextlib import ExitStack
+
+import pytest
+from server.support import DIRECT
+from server.wal import Wal
+from walspeed_bench import builds
+from walspeed_bench.cluster import TIMEOUT_S, Cluster
+
+
+def remove_recycled_segments(cluster):
+    """initdb leaves some, which would stand in for the segments that tests expect to be created."""
+    [current] = re.findall(r"REDO WAL file: +(\w+)", cluster.tool("pg_controldata"))
+    for segment in Wal(cluster).files():
+        if segment.name > current:
+            segment.unlink()
+
+
+@pytest.fixture(autouse=True)
+def fail_instead_of_hanging():
+    def expire(*_):
+        pytest.fail(f"the test made no end in {2 * TIMEOUT_S} s: is the server deadlocked?")
+
+    previous = signal.signal(signal.SIGALRM, expire)
+    signal.alarm(2 * TIMEOUT_S)
+    yield
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, previous)
+
+
+@pytest.fixture
+def make_server(make_cluster):
+    """make_server(settings, build=, disk=, ...): a running cluster with the view and a table `t`.
+
+    `settings` go to postgresql.conf, and so outlast a restart. `disk` gets `pg_wal`.
+    """
+
+    def make(settings=None, *, build="check", disk=None, **options):
+        if disk:
+            options["wal_dir"] = disk.path / "wal"
+        server = make_cluster(builds.bindir(build), **options)
+        remove_recycled_segments(server)
+        common = {"autovacuum": False, "shared_buffers": "32MB"}
+        server.configure(common | (settings or {}))
+        server.start()
+        server.sql("CREATE TABLE t (id int, filler text STORAGE PLAIN)")
+        if build != "stock":
+            server.sql("CREATE EXTENSION walspeed")
+        return server
+
+    return make
+
+
+@pytest.fixture
+def make_slow_server(make_server, make_simdisk):
+    """A server that writes directly to a disk slow enough for commits to queue on any machine."""
+
+    def make(settings=None, *, latency_us=3000):
+        disk = make_simdisk(size="256M", cache="none", write_us=latency_us)
+        return make_server(DIRECT | (settings or {}), disk=disk)
+
+    return make
+
+
+@pytest.fixture
+def make_standby(work, make_cluster):
+    """make_standby(primary, settings, build=, disk=): a running standby, streaming.
+
+    This depends on make_cluster so that standbys stop before their disks are taken down.
+    """
+    paths = (work / f"standby{number}" for number in itertools.count())
+
+    def make(primary, settings=None, *, build="check", disk=None):
+        standby = standbys.enter_context(Cluster(builds.bindir(build), next(paths)))
+        place = ["--waldir", disk.path / "wal"] if disk else []
+        primary.tool("pg_basebackup", "-D", standby.data, "-R", "-cfast", "--no-sync", *place)
+        standby.configure(settings or {})
+        standby.start()
+        return standby
+
+    with ExitStack() as standbys:
+        yield make

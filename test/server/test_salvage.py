@@ -1,0 +1,67 @@
+"""Stale records are saved before they are erased."""
+
+import pytest
+from server.stale import COMMITS, SETTINGS, crash_with_tail, salvage_directories
+from server.support import KB, MB, cut_power, restart
+from server.wal import Wal
+from walspeed_bench import builds
+from walspeed_bench.cluster import ServerError, make_server_dir
+
+
+def test_copy_is_outside_pg_wal_logged_and_readable_by_stock(make_server):
+    server = make_server(SETTINGS)
+    tail = crash_with_tail(server, 2 * MB)
+    tail.wal.lose_sector(tail.hole)
+    server.start({"walspeed.preallocate": 0})
+
+    copy = tail.salvaged()
+    [line] = (line for line in server.log_text().splitlines() if "saved stale WAL" in line)
+    assert f'"{copy.directory.relative_to(server.data)}"' in line
+    others = {path.name for path in set(tail.wal.directory.iterdir()) - set(tail.wal.files())}
+    assert others == {"archive_status", "summaries"}
+    server.bindir = builds.bindir("stock")
+    assert copy.count("Transaction/COMMIT", tail.start, tail.end) == COMMITS
+
+
+def test_each_crash_gets_its_own_copy_and_a_plain_restart_none(make_server):
+    server = make_server(SETTINGS)
+    tails = []
+    for _ in range(2):
+        tails.append(crash_with_tail(server, 64 * KB))
+        tails[-1].wal.lose_sector(tails[-1].hole)
+        server.start()
+    restart(server, mode="immediate")
+    for tail, directory in zip(tails, salvage_directories(server), strict=True):
+        assert tail.is_intact_in(Wal(server, directory))
+
+
+@pytest.mark.parametrize("fault", ["none", "no_salvage_flush"])
+def test_copy_survives_a_power_cut(make_server, make_simdisk, fault):
+    disk = make_simdisk(size="128M")
+    settings = SETTINGS | {"recovery_init_sync_method": "syncfs"}
+    server = make_server(settings, data=disk.path / "data")
+    tail = crash_with_tail(server, 2 * MB)
+    tail.wal.lose_sector(tail.hole)
+    server.start({"walspeed.debug_fault": fault})
+    assert tail.is_intact_in(tail.salvaged())
+    cut_power(server, disk)
+
+    copies = [Wal(server, directory) for directory in salvage_directories(server)]
+    assert any(map(tail.is_intact_in, copies)) == (fault == "none")
+
+
+def test_unwritable_directory_stops_startup_with_nothing_erased(make_server):
+    server = make_server(SETTINGS)
+    tail = crash_with_tail(server, 2 * MB)
+    tail.wal.lose_sector(tail.hole)
+    before = tail.wal.read(tail.hole, tail.end)
+    directory = make_server_dir(server.data / "walspeed_salvage")
+    directory.chmod(0o500)
+    with pytest.raises(ServerError, match=r"FATAL: .*walspeed_salvage.*Permission denied"):
+        server.start()
+    unchanged = tail.wal.read(tail.hole, tail.end) == before
+    assert unchanged
+
+    directory.chmod(0o700)
+    server.start()
+    assert tail.is_intact_in(tail.salvaged())

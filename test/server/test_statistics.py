@@ -1,0 +1,114 @@
+"""The view, and PostgreSQL's own statistics and wait events, tell the truth."""
+
+import time
+
+import psycopg
+import pytest
+from server.support import (
+    BUFFERED,
+    DIRECT,
+    KEEP_WAL,
+    MB,
+    QUIET,
+    commit,
+    commit_until,
+    committing,
+    counting,
+    engine,
+    wait_until,
+)
+from server.wal import Wal, emit, parse_lsn
+
+OTHER_CLIENTS = "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
+
+
+def restart_with_no_statistics(server):
+    server.stop()
+    (server.data / "pg_stat" / "pgstat.stat").unlink()
+    server.start()
+
+
+def assert_come_to_agree(measure):
+    """Processes report their statistics a little after the fact."""
+    deadline = time.monotonic() + 60
+    while True:
+        reported, actual = measure()
+        if reported == actual or time.monotonic() > deadline:
+            break
+        time.sleep(0.1)
+    assert reported == actual
+
+
+def test_view_has_one_row_that_counts_commits(make_server):
+    server = make_server(QUIET)
+    assert server.sql("SELECT engine FROM pg_stat_walspeed") == [("disk",)]
+    assert None not in engine(server).values()
+    with counting(server) as moved:
+        commits = commit(server, clients=1, each=20)
+        commit(server, "SELECT 1", clients=1, each=20)
+    assert moved["commits"] == commits
+
+
+def test_view_is_for_monitoring_roles_only(make_server):
+    server = make_server()
+    server.sql("CREATE ROLE monitor IN ROLE pg_monitor; CREATE ROLE plain")
+    with server.connect() as connection:
+        connection.execute("SET ROLE monitor")
+        assert connection.execute("SELECT engine FROM pg_stat_walspeed").fetchall() == [("disk",)]
+        connection.execute("SET ROLE plain")
+        for source in ["pg_stat_walspeed", "pg_stat_get_walspeed()"]:
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                connection.execute(f"SELECT * FROM {source}")
+
+
+def test_pg_stat_wal_agrees_with_pg_waldump_on_padded_wal(make_slow_server):
+    server = make_slow_server(QUIET | KEEP_WAL)
+    restart_with_no_statistics(server)
+    start = parse_lsn(server.scalar("SELECT checkpoint_lsn FROM pg_control_checkpoint()"))
+    commit_until(server, "padding_records")
+
+    def measure():
+        _, *records = Wal(server).records(start, emit(server, 0))
+        wait_until(lambda: server.scalar(OTHER_CLIENTS) == 0, "sessions have reported")
+        reported = server.sql("SELECT wal_records, wal_bytes FROM pg_stat_wal")
+        return reported, [(len(records), sum(record.length for record in records))]
+
+    assert_come_to_agree(measure)
+
+
+@pytest.mark.parametrize(
+    ("path", "fsyncs_a_write"), [(BUFFERED, 1), (DIRECT, 0)], ids=["fdatasync", "open_datasync"]
+)
+def test_pg_stat_io_agrees_with_the_counters(make_server, path, fsyncs_a_write):
+    server = make_server(QUIET | path | {"wal_buffers": "256kB"})
+    restart_with_no_statistics(server)
+    commit(server)
+    emit(server, 3 * MB)
+
+    def measure():
+        [reported] = server.sql(
+            "SELECT sum(writes), sum(write_bytes), sum(fsyncs) FROM pg_stat_io "
+            "WHERE object = 'wal' AND context = 'normal'"
+        )
+        row = engine(server)
+        return reported, (row["writes"], row["write_bytes"], row["writes"] * fsyncs_a_write)
+
+    assert_come_to_agree(measure)
+    assert engine(server)["write_bytes"] > 3 * MB
+
+
+def test_wait_events_name_the_write_the_flush_and_the_wait_for_another(make_server, make_simdisk):
+    disk = make_simdisk(size="64M", write_us=3000, flush_us=3000)
+    server = make_server(DIRECT | {"wal_sync_method": "fdatasync"}, disk=disk)
+    unseen = {("IO", "WalWrite"), ("IO", "WalSync"), ("Extension", "WalspeedFlush")}
+    query = "SELECT wait_event_type, wait_event FROM pg_stat_activity WHERE query ^@ 'INSERT'"
+
+    def all_seen():
+        unseen.difference_update(server.sql(query))
+        return not unseen
+
+    with committing(server):
+        wait_until(all_seen, "each wait event is seen")
+    assert server.sql("SELECT type FROM pg_wait_events WHERE name = 'WalspeedFlush'") == [
+        ("Extension",)
+    ]
