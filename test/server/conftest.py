@@ -59,9 +59,9 @@ def make_server(make_cluster):
 def make_slow_server(make_server, make_simdisk):
     """A server that writes directly to a disk slow enough for commits to queue on any machine."""
 
-    def make(settings=None, *, latency_us=3000):
-        disk = make_simdisk(size="256M", cache="none", write_us=latency_us)
-        return make_server(DIRECT | (settings or {}), disk=disk)
+    def make(settings=None, **options):
+        disk = make_simdisk(size="256M", cache="none", write_us=3000)
+        return make_server(DIRECT | (settings or {}), disk=disk, **options)
 
     return make
 

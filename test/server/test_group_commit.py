@@ -18,10 +18,10 @@ MIXED_INSERTS = ";\n".join([BULK_INSERT, *[INSERT] * 4])
 
 
 @pytest.mark.parametrize(
-    ("script", "each"), [(INSERT, 200), (MIXED_INSERTS, 20)], ids=["small", "mixed"]
+    ("script", "each"), [(INSERT, 200), (MIXED_INSERTS, 50)], ids=["small", "mixed"]
 )
 def test_lone_committer_never_waits_for_a_group_and_never_pads(make_slow_server, script, each):
-    server = make_slow_server(QUIET)
+    server = make_slow_server(QUIET | {"wal_buffers": "4MB"}, segment_mb=16)
     with counting(server) as moved:
         commit(server, script, clients=1, each=each)
     assert moved["commits"] > 0
