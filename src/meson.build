@@ -4,6 +4,7 @@ backend_sources += files(
   'commit/disk/group_policy.c',
   'commit/disk/method.c',
   'commit/disk/pipeline.c',
+  'commit/disk/schedule.c',
   'commit/disk/writer.c',
   'commit/engine.c',
   'commit/padding.c',

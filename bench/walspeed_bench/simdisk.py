@@ -32,7 +32,7 @@ def _as_root(*command: str | Path) -> list[str]:
 def _succeeds(command: list[str]) -> bool:
     try:
         return subprocess.run(command, capture_output=True, check=False).returncode == 0
-    except FileNotFoundError:
+    except OSError:
         return False
 
 

@@ -194,20 +194,30 @@ walspeed_write(XLogRecPtr upto)
 bool
 walspeed_background(XLogRecPtr upto)
 {
-	if (upto <= walspeed_xlog_flushed())
-	{
-		walspeed_engine->idle();
-		return false;
-	}
+	bool		busy;
 
 	START_CRIT_SECTION();
-	walspeed_xlog_wait_insertions(upto);
-	if (walspeed_engine->write(upto, upto))
-		walspeed_count(WALSPEED_BACKGROUND_WRITES, 1);
+	walspeed_engine->background();
+	busy = upto > walspeed_xlog_flushed();
+	if (busy)
+	{
+		walspeed_xlog_wait_insertions(upto);
+		if (walspeed_engine->write(upto, upto))
+			walspeed_count(WALSPEED_BACKGROUND_WRITES, 1);
+	}
 	END_CRIT_SECTION();
 
 	walspeed_xlog_prepare_buffers();
-	return true;
+	return busy;
+}
+
+void
+walspeed_engine_wake_walwriter(void)
+{
+	ProcNumber	walwriter = ((volatile PROC_HDR *) ProcGlobal)->walwriterProc;
+
+	if (walwriter != INVALID_PROC_NUMBER)
+		SetLatch(&GetPGProcByNumber(walwriter)->procLatch);
 }
 
 /* Starts full pages on their way, so that a commit finds little left to write. */
@@ -215,18 +225,13 @@ void
 walspeed_pages_filled(XLogRecPtr start, XLogRecPtr end)
 {
 	uint64		stride = WRITE_BEHIND_BYTES;
-	ProcNumber	walwriter;
 
 	if (!walspeed_armed())
 		return;
 	if (!walspeed_may_tune(WALSPEED_TUNE_WAL_WRITER_FLUSH_AFTER))
 		stride = (uint64) Max(WalWriterFlushAfter, 1) * XLOG_BLCKSZ;
-	if (start / stride == end / stride || end < walspeed_xlog_flushed() + stride / 2)
-		return;
-
-	walwriter = ((volatile PROC_HDR *) ProcGlobal)->walwriterProc;
-	if (walwriter != INVALID_PROC_NUMBER)
-		SetLatch(&GetPGProcByNumber(walwriter)->procLatch);
+	if (start / stride != end / stride && end >= walspeed_xlog_flushed() + stride / 2)
+		walspeed_engine_wake_walwriter();
 }
 
 /* Serves a WALRead() from the buffers if it can, to spare it a trip to the disk. */

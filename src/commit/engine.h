@@ -57,8 +57,8 @@ typedef struct WalspeedEngine
 	void		(*flush) (XLogRecPtr upto, XLogRecPtr ready);
 	bool		(*write) (XLogRecPtr upto, XLogRecPtr ready);
 
-	/* The WAL writer has nothing to do. */
-	void		(*idle) (void);
+	/* Each round of the WAL writer starts with this, in a critical section. */
+	void		(*background) (void);
 } WalspeedEngine;
 
 /* The engine in force, or NULL for PostgreSQL's own code. */
@@ -69,5 +69,6 @@ extern Size walspeed_engine_shmem_size(void);
 extern void walspeed_engine_shmem_init(void);
 extern void walspeed_engine_announce(void);
 extern bool walspeed_engine_bypasses_cache(void);
+extern void walspeed_engine_wake_walwriter(void);
 
 #endif							/* WALSPEED_ENGINE_H */

@@ -42,6 +42,7 @@ static const struct config_enum_entry fault_options[] = {
 	{"no_flush", WALSPEED_FAULT_NO_FLUSH, false},
 	{"publish_early", WALSPEED_FAULT_PUBLISH_EARLY, false},
 	{"overlap", WALSPEED_FAULT_OVERLAP, false},
+	{"zero_overlap", WALSPEED_FAULT_ZERO_OVERLAP, false},
 	{"no_page_zeroing", WALSPEED_FAULT_NO_PAGE_ZEROING, false},
 	{"no_scrub", WALSPEED_FAULT_NO_SCRUB, false},
 	{"no_scrub_flush", WALSPEED_FAULT_NO_SCRUB_FLUSH, false},

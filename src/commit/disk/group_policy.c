@@ -33,8 +33,28 @@ smooth(int64 average, int64 sample)
 	return average + (Min(sample, 2 * average + SMOOTHING) - average) / SMOOTHING;
 }
 
+/* If not, writes queue behind each other, or the volume is at its limit of IOPS. */
+static bool
+device_overlaps(const WalspeedModel *model)
+{
+	return model->overlapped_ns * 100 < model->alone_ns * K[1];
+}
+
+static int
+clients(WalspeedLoad load)
+{
+	return load.waiting + load.writing + load.returning;
+}
+
+/* The least time in which the processors could take this many clients round once. */
+static int64
+round_ns(const WalspeedModel *model, int count)
+{
+	return (int64) count * K[8] * 1000 / model->cpus;
+}
+
 void
-walspeed_model_observe(WalspeedDeviceModel *model, int64 elapsed_ns, bool overlapped)
+walspeed_model_observe(WalspeedModel *model, int64 elapsed_ns, bool overlapped)
 {
 	if (overlapped)
 		model->overlapped_ns = smooth(model->overlapped_ns, elapsed_ns);
@@ -43,16 +63,19 @@ walspeed_model_observe(WalspeedDeviceModel *model, int64 elapsed_ns, bool overla
 		model->alone_ns = smooth(model->alone_ns, elapsed_ns);
 
 		/* A bad verdict fades, or overlap would never be tried again. */
-		if (!walspeed_model_overlap_pays(model))
+		if (!device_overlaps(model))
 			model->overlapped_ns -= model->overlapped_ns / 1024;
 	}
 }
 
-/* It does not where writes queue behind each other, or cost more CPU than time. */
-bool
-walspeed_model_overlap_pays(const WalspeedDeviceModel *model)
+/*
+ * The longest that waiting for company can pay. It saves latecomers up to one
+ * write; and while clients queue for a processor, it costs nobody anything.
+ */
+int64
+walspeed_group_horizon_ns(const WalspeedModel *model, WalspeedLoad load)
 {
-	return model->alone_ns > K[0] * 1000 && model->overlapped_ns * 100 < model->alone_ns * K[1];
+	return model->alone_ns + round_ns(model, clients(load));
 }
 
 /*
@@ -61,34 +84,52 @@ walspeed_model_overlap_pays(const WalspeedDeviceModel *model)
  * that arrive at random seldom qualify.
  */
 bool
-walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 latency_ns)
+walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 horizon_ns)
 {
-	*history = *history << 1 | (away_ns * 100 < latency_ns * K[2]);
+	*history = *history << 1 | (away_ns * 100 < horizon_ns * K[2]);
 	return pg_popcount32(*history) >= K[3];
 }
 
+/* Is there nobody left that the group should wait for? */
+bool
+walspeed_group_is_complete(const WalspeedModel *model, WalspeedLoad load)
+{
+	/* Two large groups can take turns, one at the device and one at the processors. */
+	return load.returning == 0 ||
+		(load.waiting >= load.returning && round_ns(model, load.returning) * K[10] / 100 >= model->alone_ns);
+}
+
 /*
- * How much longer to wait for returning clients; 0 for not at all.
+ * How much longer an incomplete group should wait; 0 for not at all.
  *
  * A wait of D costs each waiting client D, and saves each returning one the
- * latency less D. It stops where those balance, counted from the last arrival
- * or release, and after one latency in all.
+ * horizon less D. It stops where those balance, counted from the last arrival
+ * or release, and at the horizon in any case.
  */
 int64
-walspeed_group_patience_ns(WalspeedLoad load, int64 latency_ns,
+walspeed_group_patience_ns(const WalspeedModel *model, WalspeedLoad load,
 						   int64 since_start_ns, int64 since_news_ns)
 {
-	int64		balance_ns = latency_ns * load.returning / (load.waiting + load.returning);
+	int64		horizon_ns = walspeed_group_horizon_ns(model, load);
+	int64		gap_ns;
 
-	if (load.waiting * 100 >= K[8] * (load.waiting + load.returning + load.writing)) return 0;
-	return Max(0, Min(balance_ns * K[4] / 100 - since_news_ns, latency_ns * K[5] / 100 - since_start_ns));
+	gap_ns = horizon_ns * load.returning / (load.waiting + load.returning) * K[4] / 100;
+	gap_ns = Max(gap_ns, Min(model->alone_ns, K[9] * 1000));
+	return Max(0, Min(gap_ns - since_news_ns, horizon_ns * K[5] / 100 - since_start_ns));
+}
+
+/* More, smaller writes pay only where time goes to the device, not to the processors. */
+bool
+walspeed_model_overlap_pays(const WalspeedModel *model)
+{
+	return model->alone_ns > K[0] * 1000 && device_overlaps(model);
 }
 
 /* Is the group worth a write of its own, if padding keeps that from delaying others? */
 bool
 walspeed_group_may_go_early(WalspeedLoad load)
 {
-	return load.waiting * K[6] >= load.waiting + load.writing + load.returning;
+	return load.waiting * K[6] >= clients(load) && load.waiting > K[11];
 }
 
 /* The bytes of padding that may be written, after wal_bytes more of other WAL. */

@@ -11,12 +11,13 @@
 /* Padding is at most this share of the other WAL. */
 #define WALSPEED_PADDING_PERCENT 29
 
-/* What has been learned about the device. All zeros at first. */
-typedef struct WalspeedDeviceModel
+/* What is known of the machine. The latencies start at zero. */
+typedef struct WalspeedModel
 {
+	int			cpus;
 	int64		alone_ns;		/* a write that began with none in flight */
 	int64		overlapped_ns;	/* one that began beside others */
-} WalspeedDeviceModel;
+} WalspeedModel;
 
 /* The clients that commit, as seen by the group that is about to write. */
 typedef struct WalspeedLoad
@@ -26,10 +27,12 @@ typedef struct WalspeedLoad
 	int			returning;		/* released lately, and expected back soon */
 } WalspeedLoad;
 
-extern void walspeed_model_observe(WalspeedDeviceModel *model, int64 elapsed_ns, bool overlapped);
-extern bool walspeed_model_overlap_pays(const WalspeedDeviceModel *model);
-extern bool walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 latency_ns);
-extern int64 walspeed_group_patience_ns(WalspeedLoad load, int64 latency_ns,
+extern void walspeed_model_observe(WalspeedModel *model, int64 elapsed_ns, bool overlapped);
+extern bool walspeed_model_overlap_pays(const WalspeedModel *model);
+extern int64 walspeed_group_horizon_ns(const WalspeedModel *model, WalspeedLoad load);
+extern bool walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 horizon_ns);
+extern bool walspeed_group_is_complete(const WalspeedModel *model, WalspeedLoad load);
+extern int64 walspeed_group_patience_ns(const WalspeedModel *model, WalspeedLoad load,
 										int64 since_start_ns, int64 since_news_ns);
 extern bool walspeed_group_may_go_early(WalspeedLoad load);
 extern int64 walspeed_padding_credit(int64 credit, uint64 wal_bytes);

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * pipeline.h
- *	  Batches of WAL on their way to the disk.
+ *	  Takes a process's WAL to the disk. WalspeedEngine has the contracts.
  *
  *-------------------------------------------------------------------------
  */
@@ -10,11 +10,8 @@
 
 #include "access/xlogdefs.h"
 
-/* WalspeedEngine has the contracts. */
-extern Size walspeed_pipeline_shmem_size(void);
-extern void walspeed_pipeline_shmem_init(void);
-extern void walspeed_pipeline_arm(XLogRecPtr end, TimeLineID tli);
 extern void walspeed_pipeline_flush(XLogRecPtr upto, XLogRecPtr ready);
 extern bool walspeed_pipeline_write(XLogRecPtr upto, XLogRecPtr ready);
+extern void walspeed_pipeline_background(void);
 
 #endif							/* WALSPEED_PIPELINE_H */

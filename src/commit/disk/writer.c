@@ -178,19 +178,15 @@ walspeed_writer_write(const WalspeedWrite *write)
 		count = compute_remaining_iovec(iov, iov, count, written);
 	}
 	walspeed_count(WALSPEED_WRITE_BYTES, write->upto - write->from);
-}
 
-void
-walspeed_writer_flush(void)
-{
 	if (walspeed_sync_is_separate(file.sync))
 		flush_file(file.sync);
 }
 
 /* An open descriptor would keep a removed segment's space. */
 void
-walspeed_writer_idle(void)
+walspeed_writer_close_finished(void)
 {
-	if (file.fd >= 0 && file.segno != walspeed_xlog_flushed() / wal_segment_size)
+	if (file.fd >= 0 && file.segno < walspeed_xlog_flushed() / wal_segment_size)
 		close_file();
 }

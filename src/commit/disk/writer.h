@@ -12,7 +12,7 @@
 #include "walspeed/os/sync_method.h"
 
 /* The most zeros that a write may put after its last page. */
-#define WALSPEED_MAX_ZERO_BYTES (128 * 1024)
+#define WALSPEED_MAX_ZERO_BYTES (256 * 1024)
 
 /* Within one segment. "from" and "upto" are on block boundaries. */
 typedef struct WalspeedWrite
@@ -25,10 +25,9 @@ typedef struct WalspeedWrite
 	uint32		block_size;
 } WalspeedWrite;
 
-/* Both PANIC on failure. Together, in one process, they make the write durable. */
+/* Returns once the write is durable, or PANICs. */
 extern void walspeed_writer_write(const WalspeedWrite *write);
-extern void walspeed_writer_flush(void);
 
-extern void walspeed_writer_idle(void);
+extern void walspeed_writer_close_finished(void);
 
 #endif							/* WALSPEED_WRITER_H */

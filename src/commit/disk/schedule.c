@@ -1,0 +1,536 @@
+/*-------------------------------------------------------------------------
+ *
+ * schedule.c
+ *	  The queue of batches. schedule.h has the rules.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "storage/shmem.h"
+#include "storage/spin.h"
+#include "walspeed/commit/disk/group_policy.h"
+#include "walspeed/commit/disk/schedule.h"
+#include "walspeed/commit/engine.h"
+#include "walspeed/commit/lsn.h"
+#include "walspeed/commit/padding.h"
+#include "walspeed/commit/xlog_access.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/core/stats.h"
+#include "walspeed/os/cpu.h"
+
+extern int K[12];
+
+#define MAX_BATCH_BYTES (2 * 1024 * 1024)
+#define NUM_SLOTS (2 * WALSPEED_MAX_BATCHES)
+
+StaticAssertDecl(WALSPEED_MAX_BATCHES * MAX_BATCH_BYTES <= WALSPEED_WRITE_WINDOW,
+				 "the batches in flight must fit in the write window");
+
+/* What a commit zeroes ahead itself, when the WAL writer has not. */
+#define INLINE_ZERO_BYTES (64 * 1024)
+
+/* Commits count as concurrent for this many write latencies after two have met. */
+#define CROWDED_LATENCIES 8
+
+typedef struct Batch
+{
+	/* Advanced before each wake-up, and never reset. */
+	pg_atomic_uint32 futex;
+	bool		has_sleepers;
+
+	int			members;
+	int			prompt_members;
+	XLogRecPtr	end;			/* while open, the most that a member wants */
+
+	/* While open */
+	int64		gather_start_ns;	/* 0 until it could have been claimed */
+	bool		has_timekeeper; /* a member is sleeping with a timeout */
+	bool		being_padded;
+
+	/* Once claimed */
+	XLogRecPtr	blocks_end;		/* where its write ends */
+	WalspeedMethod method;
+	bool		durable;		/* though an earlier one may not be */
+} Batch;
+
+typedef struct Queue
+{
+	slock_t		lock;			/* protects everything here */
+	TimeLineID	tli;
+	uint64		head;
+	uint64		open;
+	XLogRecPtr	claimed;
+
+	XLogRecPtr	zeroed_upto;	/* a page boundary; rule 3 is met below it */
+	bool		zeroing_wanted;
+	bool		zeroing;		/* a write of zeros from there on is in flight */
+
+	WalspeedModel model;
+	int			returning;		/* prompt members of retired batches, not yet back */
+	uint64		expected_from;	/* those of older batches have been given up on */
+	int64		released_ns;	/* when a batch last retired */
+	int64		arrived_ns;		/* when a commit last arrived */
+	int64		crowded_ns;		/* likewise, and found another in flight */
+	int64		padding_credit;
+	XLogRecPtr	credited_upto;
+
+	Batch		slots[NUM_SLOTS];
+} Queue;
+
+static Queue *queue;
+
+/* This process's last commit. */
+static uint64 last_ticket;		/* 0 unless it was counted as prompt */
+static int64 last_done_ns;
+static uint8 promptness;
+
+static inline Batch *
+batch_of(uint64 ticket)
+{
+	return &queue->slots[ticket % NUM_SLOTS];
+}
+
+Size
+walspeed_schedule_shmem_size(void)
+{
+	return sizeof(Queue);
+}
+
+void
+walspeed_schedule_shmem_init(void)
+{
+	bool		found;
+	int d[12]={400,175,100,6,100,100,8,256,100,100,100,0};
+	for (int i=0;i<12;i++){char n[8]; sprintf(n,"K%d",i); K[i]=getenv(n)?atoi(getenv(n)):d[i];}
+
+	queue = ShmemInitStruct("walspeed batches", sizeof(Queue), &found);
+	memset(queue, 0, sizeof(Queue));
+	SpinLockInit(&queue->lock);
+	for (int i = 0; i < NUM_SLOTS; i++)
+		pg_atomic_init_u32(&queue->slots[i].futex, 0);
+	queue->model.cpus = walspeed_cpu_count();
+	queue->head = queue->open = queue->expected_from = 1;
+}
+
+void
+walspeed_schedule_arm(XLogRecPtr end, TimeLineID tli)
+{
+	queue->tli = tli;
+	queue->claimed = queue->credited_upto = end;
+	queue->zeroed_upto = walspeed_round_up(end, XLOG_BLCKSZ);
+}
+
+/* ---- Who is where ---- */
+
+static WalspeedLoad
+current_load(void)
+{
+	WalspeedLoad load = {.waiting = batch_of(queue->open)->members,.returning = queue->returning};
+
+	for (uint64 ticket = queue->head; ticket < queue->open; ticket++)
+		load.writing += batch_of(ticket)->members;
+	return load;
+}
+
+static void
+give_up_on_returning(void)
+{
+	queue->returning = 0;
+	queue->expected_from = queue->head;
+}
+
+/* Takes a prompt client off the count of a batch that has retired. */
+static void
+note_return(uint64 ticket)
+{
+	if (ticket >= queue->expected_from && queue->returning > 0)
+		queue->returning--;
+}
+
+static void
+arrive(WalspeedRequest *request, int64 now_ns)
+{
+	WalspeedLoad load = current_load();
+	int64		horizon_ns = walspeed_group_horizon_ns(&queue->model, load);
+
+	note_return(last_ticket);
+	if (now_ns - queue->released_ns > 2 * horizon_ns)
+		give_up_on_returning();
+	request->prompt = walspeed_client_is_prompt(&promptness, now_ns - last_done_ns, horizon_ns);
+	request->arrived = true;
+	queue->arrived_ns = now_ns;
+	if (load.writing > 0)
+		queue->crowded_ns = now_ns;
+}
+
+void
+walspeed_schedule_committed(const WalspeedRequest *request, int64 now_ns)
+{
+	last_ticket = request->prompt ? request->ticket : 0;
+	last_done_ns = now_ns;
+}
+
+static void
+join(WalspeedRequest *request, uint64 ticket)
+{
+	Batch	   *batch = batch_of(ticket);
+
+	if (request->ticket == ticket)
+		return;
+
+	/* Leave any batch that was claimed without all of our WAL. */
+	if (request->ticket >= queue->head)
+	{
+		batch_of(request->ticket)->members--;
+		batch_of(request->ticket)->prompt_members -= request->prompt;
+	}
+	else if (request->prompt)
+		note_return(request->ticket);
+
+	request->ticket = ticket;
+	request->is_timekeeper = false;
+	batch->members++;
+	batch->prompt_members += request->prompt;
+	if (ticket == queue->open)
+		batch->end = Max(batch->end, request->target);
+}
+
+static WalspeedStep
+sleep_on(uint64 ticket, int64 timeout_ns)
+{
+	Batch	   *batch = batch_of(ticket);
+	WalspeedStep step = {.kind = WALSPEED_STEP_SLEEP,.futex = &batch->futex,.timeout_ns = timeout_ns};
+
+	step.seen = pg_atomic_read_u32(&batch->futex);
+	batch->has_sleepers = true;
+	return step;
+}
+
+static void
+wake_all(Batch *batch, WalspeedWakeups *wakeups)
+{
+	pg_atomic_fetch_add_u32(&batch->futex, 1);
+	if (batch->has_sleepers)
+		wakeups->all_of[wakeups->count++] = &batch->futex;
+	batch->has_sleepers = false;
+}
+
+/* ---- Claiming the open batch ---- */
+
+/* How far it may go. It stays within a segment, since one flush covers one file. */
+static XLogRecPtr
+batch_limit(void)
+{
+	XLogRecPtr	limit = Min(walspeed_unit_end(queue->claimed, wal_segment_size),
+							walspeed_round_down(queue->claimed + MAX_BATCH_BYTES, XLOG_BLCKSZ));
+
+	return queue->zeroing && !WALSPEED_FAULT(ZERO_OVERLAP) ? Min(limit, queue->zeroed_upto) : limit;
+}
+
+/* Must it wait for a write in flight? Of the batches, only the newest can reach it. */
+static bool
+is_blocked(const WalspeedRequest *request)
+{
+	const Batch *last = batch_of(queue->open - 1);
+
+	if (batch_limit() == queue->claimed || queue->open - queue->head == WALSPEED_MAX_BATCHES)
+		return true;
+	if (queue->head == queue->open)
+		return false;
+
+	/* After a reload: a cached page could be written back over a direct write. */
+	if (!walspeed_method_equal(last->method, request->method))
+		return true;
+	return !last->durable && last->blocks_end > queue->claimed && !WALSPEED_FAULT(OVERLAP);
+}
+
+/* Would it help to let the next batch start while this one is in flight? */
+static bool
+wants_overlap(const WalspeedRequest *request, int64 now_ns)
+{
+	return request->is_commit && walspeed_padding && request->method.direct &&
+		request->method.sync != WALSPEED_SYNC_NONE &&
+		walspeed_model_overlap_pays(&queue->model) &&
+		(queue->returning > 0 || now_ns - queue->crowded_ns < CROWDED_LATENCIES * queue->model.alone_ns);
+}
+
+/*
+ * Rule 3. Zeros that a batch writes keep the next one waiting, by rule 2, so
+ * where batches overlap the WAL writer is asked to put them there first.
+ */
+static void
+plan_zeros(WalspeedStep *step, bool overlapping)
+{
+	WalspeedWrite *write = &step->write;
+	XLogRecPtr	page_end = walspeed_round_up(write->wal_end, XLOG_BLCKSZ);
+
+	if (write->upto > queue->zeroed_upto && !WALSPEED_FAULT(NO_PAGE_ZEROING))
+	{
+		write->upto = page_end;
+		if (overlapping && page_end > write->wal_end)
+			write->upto = Min(page_end + INLINE_ZERO_BYTES, walspeed_round_up(page_end, wal_segment_size));
+	}
+	queue->zeroed_upto = Max(queue->zeroed_upto, Max(write->upto, page_end));
+
+	if (overlapping && !queue->zeroing_wanted && queue->zeroed_upto % wal_segment_size != 0 &&
+		queue->zeroed_upto < page_end + K[7]*1024)
+		step->wake_walwriter = queue->zeroing_wanted = true;
+}
+
+static WalspeedStep
+claim(const WalspeedRequest *request, XLogRecPtr end, int64 now_ns)
+{
+	Batch	   *batch = batch_of(queue->open);
+	Batch	   *next = batch_of(queue->open + 1);
+	WalspeedStep step = {.kind = WALSPEED_STEP_WRITE,.ticket = queue->open,.futex = &batch->futex};
+
+	end = Min(end, batch_limit());
+	Assert(end > queue->claimed);
+
+	step.write.tli = queue->tli;
+	step.write.method = request->method;
+	step.write.block_size = request->block_size;
+	step.write.from = walspeed_round_down(queue->claimed, request->block_size);
+	step.write.wal_end = end;
+	step.write.upto = walspeed_round_up(end, request->block_size);
+	plan_zeros(&step, wants_overlap(request, now_ns));
+
+	step.overlapped = queue->head < queue->open;
+	step.wake_members = end < batch->end;
+	if (step.wake_members)
+		pg_atomic_fetch_add_u32(&batch->futex, 1);
+
+	batch->end = queue->claimed = end;
+	batch->blocks_end = step.write.upto;
+	batch->method = request->method;
+
+	next->members = next->prompt_members = 0;
+	next->end = InvalidXLogRecPtr;
+	next->gather_start_ns = 0;
+	next->has_timekeeper = next->being_padded = next->durable = false;
+	queue->open++;
+
+	pg_atomic_monotonic_advance_u64(walspeed_counter(WALSPEED_MAX_IN_FLIGHT), queue->open - queue->head);
+	return step;
+}
+
+/* ---- Deciding ---- */
+
+/* Is a block boundary within the padding that is allowed? If so, fills in the step. */
+static bool
+plan_padding(WalspeedRequest *request, Batch *batch, WalspeedStep *step)
+{
+	int			size = walspeed_padding_size(batch->end, request->block_size);
+	XLogRecPtr	limit = Min(Min(queue->zeroed_upto, batch_limit()), batch->end + WALSPEED_RIDE_ALONG_BYTES);
+
+	if (batch->end > queue->credited_upto)
+	{
+		queue->padding_credit = walspeed_padding_credit(queue->padding_credit,
+														batch->end - queue->credited_upto);
+		queue->credited_upto = batch->end;
+	}
+	if (request->padded_at == batch->end || size < 0 || size > queue->padding_credit ||
+		batch->end + size > limit)
+		return false;
+
+	request->padded_at = batch->end;
+	batch->being_padded = true;
+	step->kind = WALSPEED_STEP_PAD;
+	step->ticket = queue->open;
+	step->max_padding = queue->padding_credit;
+	step->padding_limit = limit;
+	return true;
+}
+
+/* A commit is in the open batch, and nothing in flight stands in its way. */
+static WalspeedStep
+decide_for_group(WalspeedRequest *request, Batch *batch, int64 now_ns)
+{
+	WalspeedLoad load = current_load();
+	bool		tuned = request->fixed_delay_ns < 0;
+	bool		complete = tuned && walspeed_group_is_complete(&queue->model, load);
+	int64		patience_ns = 0;
+	WalspeedStep step = {0};
+
+	if (batch->gather_start_ns == 0)
+		batch->gather_start_ns = now_ns;
+	if (!tuned)
+		patience_ns = request->fixed_delay_ns - Max(0, now_ns - batch->gather_start_ns);
+	else if (!complete)
+		patience_ns = walspeed_group_patience_ns(&queue->model, load, now_ns - batch->gather_start_ns,
+												 now_ns - Max(queue->arrived_ns, queue->released_ns));
+
+	if ((patience_ns <= 0 || (tuned && walspeed_group_may_go_early(load))) &&
+		wants_overlap(request, now_ns) && plan_padding(request, batch, &step))
+		return step;
+
+	if (patience_ns <= 0)
+	{
+		if (tuned && !complete)
+		{
+			walspeed_count(WALSPEED_GROUP_TIMEOUTS, 1);
+			give_up_on_returning();
+		}
+		return claim(request, batch->end, now_ns);
+	}
+
+	/* Most often the last to arrive claims the batch, and no timer ever fires. */
+	if (batch->has_timekeeper)
+		return sleep_on(queue->open, 0);
+	batch->has_timekeeper = request->is_timekeeper = true;
+	return sleep_on(queue->open, patience_ns);
+}
+
+static WalspeedStep
+decide(WalspeedRequest *request, int64 now_ns)
+{
+	Batch	   *batch = batch_of(queue->open);
+	XLogRecPtr	padded_to = request->padded_to;
+
+	request->padded_to = InvalidXLogRecPtr;
+	if (request->upto <= queue->claimed)
+	{
+		uint64		ticket = queue->head;
+
+		while (batch_of(ticket)->end < request->upto)
+			ticket++;
+		if (request->joins)
+			join(request, ticket);
+		return sleep_on(ticket, 0);
+	}
+
+	if (!request->joins)
+	{
+		if (is_blocked(request))
+			return sleep_on(queue->head, 0);
+
+		/* Bulk WAL gets a batch of its own, after the one that commits wait for. */
+		return claim(request, batch->members > 0 ? batch->end : request->target, now_ns);
+	}
+
+	join(request, queue->open);
+	if (request->is_timekeeper)
+		batch->has_timekeeper = request->is_timekeeper = false;
+	if (batch->being_padded || is_blocked(request))
+		return sleep_on(queue->open, 0);
+	if (padded_to > queue->claimed)
+		return claim(request, padded_to, now_ns);
+	if (!request->is_commit || batch->end > batch_limit())
+		return claim(request, batch->end, now_ns);
+	return decide_for_group(request, batch, now_ns);
+}
+
+WalspeedStep
+walspeed_schedule_next(WalspeedRequest *request, int64 now_ns)
+{
+	WalspeedStep step = {.kind = WALSPEED_STEP_NONE};
+
+	SpinLockAcquire(&queue->lock);
+	if (request->is_commit && !request->arrived)
+		arrive(request, now_ns);
+	if (request->upto > walspeed_xlog_flushed())
+		step = decide(request, now_ns);
+	SpinLockRelease(&queue->lock);
+	return step;
+}
+
+/* ---- Reports of steps taken ---- */
+
+/* All insertions below the boundary, if there is one, have finished. */
+void
+walspeed_schedule_padded(WalspeedRequest *request, const WalspeedStep *step,
+						 XLogRecPtr boundary, uint32 size)
+{
+	request->padded_to = boundary;
+	SpinLockAcquire(&queue->lock);
+	queue->padding_credit -= walspeed_padding_cost(size);
+	if (step->ticket == queue->open)
+		batch_of(step->ticket)->being_padded = false;
+	SpinLockRelease(&queue->lock);
+}
+
+/* Returns a sleep, until every earlier batch has retired. */
+WalspeedStep
+walspeed_schedule_await_head(uint64 ticket)
+{
+	WalspeedStep step = {.kind = WALSPEED_STEP_NONE};
+
+	SpinLockAcquire(&queue->lock);
+	if (queue->head < ticket)
+		step = sleep_on(ticket - 1, 0);
+	SpinLockRelease(&queue->lock);
+	return step;
+}
+
+/* Marks a batch durable, and retires the durable prefix. */
+WalspeedWakeups
+walspeed_schedule_written(const WalspeedStep *step, int64 elapsed_ns, int64 now_ns)
+{
+	WalspeedWakeups wakeups = {0};
+	Batch	   *batch = batch_of(step->ticket);
+
+	SpinLockAcquire(&queue->lock);
+	batch->durable = true;
+	if (batch->members > 0)
+		walspeed_model_observe(&queue->model, elapsed_ns, step->overlapped);
+	pg_atomic_write_u64(walspeed_counter(WALSPEED_WRITE_LATENCY_US), queue->model.alone_ns / 1000);
+	if (WALSPEED_FAULT(PUBLISH_EARLY))
+		walspeed_xlog_publish(batch->end);
+
+	for (; (batch = batch_of(queue->head))->durable; queue->head++)
+	{
+		walspeed_xlog_publish(batch->end);
+		wakeups.published = true;
+		wake_all(batch, &wakeups);
+		queue->returning += batch->prompt_members;
+		queue->released_ns = now_ns;
+	}
+
+	/* Members that were blocked need one of them to take the lead. */
+	batch = batch_of(queue->open);
+	if (batch->members > 0 && !batch->has_timekeeper)
+	{
+		pg_atomic_fetch_add_u32(&batch->futex, 1);
+		wakeups.one_of = &batch->futex;
+	}
+	SpinLockRelease(&queue->lock);
+	return wakeups;
+}
+
+/*
+ * The caller has set the method. Only the segment being written is zeroed: a
+ * later one may yet be removed, and must not be opened.
+ */
+bool
+walspeed_schedule_begin_zeroing(WalspeedWrite *write)
+{
+	bool		begun;
+
+	SpinLockAcquire(&queue->lock);
+	write->tli = queue->tli;
+	write->from = write->wal_end = queue->zeroed_upto;
+	write->upto = Min(write->from + WALSPEED_MAX_ZERO_BYTES, walspeed_round_up(write->from, wal_segment_size));
+	begun = queue->zeroing_wanted && write->method.direct &&
+		write->from > queue->claimed && write->from < write->upto;
+	queue->zeroing = queue->zeroing_wanted = begun;
+	SpinLockRelease(&queue->lock);
+	return begun;
+}
+
+WalspeedWakeups
+walspeed_schedule_end_zeroing(const WalspeedWrite *write)
+{
+	WalspeedWakeups wakeups = {0};
+
+	SpinLockAcquire(&queue->lock);
+
+	/* All, because an inserter that needs a buffer may be among them. */
+	if (queue->claimed == queue->zeroed_upto)
+		wake_all(batch_of(queue->open), &wakeups);
+	queue->zeroed_upto = Max(queue->zeroed_upto, write->upto);
+	queue->zeroing = queue->zeroing_wanted = false;
+	SpinLockRelease(&queue->lock);
+	return wakeups;
+}

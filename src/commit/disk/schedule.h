@@ -1,0 +1,119 @@
+/*-------------------------------------------------------------------------
+ *
+ * schedule.h
+ *	  The queue of batches: who writes what, and when it counts as durable.
+ *
+ * WAL is cut into batches, numbered by tickets:
+ *
+ *   flushed                             claimed
+ *      | head | head + 1 | ... | open - 1 | open
+ *      |<-------- in flight ------------->| gathering members
+ *
+ * Whoever needs WAL past "claimed" joins the open batch. One member claims it,
+ * which fixes its range and opens the next, then writes and flushes it with no
+ * lock held. The others sleep on the batch's futex until it retires.
+ *
+ * Four rules keep this durable:
+ *
+ * 1. Batches retire, and are published, in ticket order. A batch whose write
+ *    fails never retires, so nothing after it does.
+ * 2. Two writes of one block are never in flight together: the older image could
+ *    land last, and erase an acknowledged commit.
+ * 3. A page is zeroed by its first write, or before it, so that zeros follow the
+ *    last record, and not what a recycled segment held.
+ * 4. The batches in flight fit in WALSPEED_WRITE_WINDOW.
+ *
+ * And one keeps it from deadlock: an inserter that needs a buffer waits only for
+ * writes that are under way, whose writers wait for no inserter.
+ *
+ * Each function here holds a spinlock briefly, and returns what its caller is to
+ * do next. None makes a system call.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_SCHEDULE_H
+#define WALSPEED_SCHEDULE_H
+
+#include "port/atomics.h"
+#include "walspeed/commit/disk/writer.h"
+
+#define WALSPEED_MAX_BATCHES 8
+
+/* How much of other clients' later WAL a commit takes along. */
+#define WALSPEED_RIDE_ALONG_BYTES (32 * 1024)
+
+/* One caller's need. Padding can need a buffer, so one may arise within another. */
+typedef struct WalspeedRequest
+{
+	XLogRecPtr	upto;			/* needed */
+	XLogRecPtr	target;			/* worth writing */
+	WalspeedMethod method;
+	uint32		block_size;
+	bool		joins;			/* false for one that may hold an insertion lock */
+	bool		is_commit;		/* may wait for a group, and pad */
+	int64		fixed_delay_ns; /* the operator's commit_delay, or -1 */
+
+	/* The scheduler's own; zero at first. */
+	bool		arrived;
+	bool		prompt;			/* expected to commit again soon */
+	uint64		ticket;			/* of the batch joined */
+	bool		is_timekeeper;
+	XLogRecPtr	padded_at;		/* the batch's end when we last tried to pad it */
+	XLogRecPtr	padded_to;		/* the boundary just reached, if any */
+} WalspeedRequest;
+
+typedef enum WalspeedStepKind
+{
+	WALSPEED_STEP_NONE,
+	WALSPEED_STEP_SLEEP,
+	WALSPEED_STEP_PAD,			/* then call walspeed_schedule_padded() */
+	WALSPEED_STEP_WRITE,		/* then call walspeed_schedule_written() */
+} WalspeedStepKind;
+
+typedef struct WalspeedStep
+{
+	WalspeedStepKind kind;
+	uint64		ticket;
+	pg_atomic_uint32 *futex;
+
+	/* SLEEP */
+	uint32		seen;
+	int64		timeout_ns;
+
+	/* PAD */
+	uint32		max_padding;
+	XLogRecPtr	padding_limit;
+
+	/* WRITE */
+	WalspeedWrite write;
+	bool		overlapped;
+	bool		wake_members;	/* some need more than the batch could take */
+	bool		wake_walwriter; /* to zero ahead */
+} WalspeedStep;
+
+/* The futexes to wake after a write. */
+typedef struct WalspeedWakeups
+{
+	bool		published;
+	pg_atomic_uint32 *one_of;	/* one sleeper, to lead the open batch; or NULL */
+	int			count;
+	pg_atomic_uint32 *all_of[WALSPEED_MAX_BATCHES];
+} WalspeedWakeups;
+
+extern Size walspeed_schedule_shmem_size(void);
+extern void walspeed_schedule_shmem_init(void);
+extern void walspeed_schedule_arm(XLogRecPtr end, TimeLineID tli);
+
+extern WalspeedStep walspeed_schedule_next(WalspeedRequest *request, int64 now_ns);
+extern void walspeed_schedule_padded(WalspeedRequest *request, const WalspeedStep *step,
+									 XLogRecPtr boundary, uint32 size);
+extern WalspeedStep walspeed_schedule_await_head(uint64 ticket);
+extern WalspeedWakeups walspeed_schedule_written(const WalspeedStep *step,
+												 int64 elapsed_ns, int64 now_ns);
+extern void walspeed_schedule_committed(const WalspeedRequest *request, int64 now_ns);
+
+/* Zeroing ahead. If the first returns true, do the write and call the second. */
+extern bool walspeed_schedule_begin_zeroing(WalspeedWrite *write);
+extern WalspeedWakeups walspeed_schedule_end_zeroing(const WalspeedWrite *write);
+
+#endif							/* WALSPEED_SCHEDULE_H */
