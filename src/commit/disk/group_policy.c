@@ -14,11 +14,28 @@
 
 #include "port/pg_bitutils.h"
 #include "walspeed/commit/disk/group_policy.h"
-
-int			K[12];
+#include "walspeed/os/clock.h"
 
 /* Each sample moves an average by this fraction. */
 #define SMOOTHING 16
+
+/* Below this latency, the processors limit commits, and more writes only add work. */
+#define MIN_OVERLAP_LATENCY_NS (400 * NS_PER_US)
+
+/* Writes that take this much longer beside others are queueing, not overlapping. */
+#define QUEUEING_PERCENT 175
+
+/* Processor time for one small transaction, its client included. */
+#define COMMIT_CPU_NS (100 * NS_PER_US)
+
+/* A shorter pause between arrivals is only the scheduler's doing. */
+#define MIN_GAP_NS (100 * NS_PER_US)
+
+/* A prompt client came back in time after this many of its last eight commits. */
+#define PROMPT_RETURNS 6
+
+/* The clients are split into no more groups than this. */
+#define MAX_GROUPS 8
 
 /* Unspent credit is kept up to this, so that the limit holds over short spans too. */
 #define MAX_PADDING_CREDIT (2 * XLOG_BLCKSZ)
@@ -37,7 +54,7 @@ smooth(int64 average, int64 sample)
 static bool
 device_overlaps(const WalspeedModel *model)
 {
-	return model->overlapped_ns * 100 < model->alone_ns * K[1];
+	return model->overlapped_ns * 100 < model->alone_ns * QUEUEING_PERCENT;
 }
 
 static int
@@ -50,7 +67,7 @@ clients(WalspeedLoad load)
 static int64
 round_ns(const WalspeedModel *model, int count)
 {
-	return (int64) count * K[8] * 1000 / model->cpus;
+	return (int64) count * COMMIT_CPU_NS / model->cpus;
 }
 
 void
@@ -86,8 +103,8 @@ walspeed_group_horizon_ns(const WalspeedModel *model, WalspeedLoad load)
 bool
 walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 horizon_ns)
 {
-	*history = *history << 1 | (away_ns * 100 < horizon_ns * K[2]);
-	return pg_popcount32(*history) >= K[3];
+	*history = *history << 1 | (away_ns < horizon_ns);
+	return pg_popcount32(*history) >= PROMPT_RETURNS;
 }
 
 /* Is there nobody left that the group should wait for? */
@@ -96,7 +113,7 @@ walspeed_group_is_complete(const WalspeedModel *model, WalspeedLoad load)
 {
 	/* Two large groups can take turns, one at the device and one at the processors. */
 	return load.returning == 0 ||
-		(load.waiting >= load.returning && round_ns(model, load.returning) * K[10] / 100 >= model->alone_ns);
+		(load.waiting >= load.returning && round_ns(model, load.returning) >= model->alone_ns);
 }
 
 /*
@@ -113,23 +130,23 @@ walspeed_group_patience_ns(const WalspeedModel *model, WalspeedLoad load,
 	int64		horizon_ns = walspeed_group_horizon_ns(model, load);
 	int64		gap_ns;
 
-	gap_ns = horizon_ns * load.returning / (load.waiting + load.returning) * K[4] / 100;
-	gap_ns = Max(gap_ns, Min(model->alone_ns, K[9] * 1000));
-	return Max(0, Min(gap_ns - since_news_ns, horizon_ns * K[5] / 100 - since_start_ns));
+	gap_ns = horizon_ns * load.returning / (load.waiting + load.returning);
+	gap_ns = Max(gap_ns, Min(model->alone_ns, MIN_GAP_NS));
+	return Max(0, Min(gap_ns - since_news_ns, horizon_ns - since_start_ns));
 }
 
 /* More, smaller writes pay only where time goes to the device, not to the processors. */
 bool
 walspeed_model_overlap_pays(const WalspeedModel *model)
 {
-	return model->alone_ns > K[0] * 1000 && device_overlaps(model);
+	return model->alone_ns > MIN_OVERLAP_LATENCY_NS && device_overlaps(model);
 }
 
 /* Is the group worth a write of its own, if padding keeps that from delaying others? */
 bool
 walspeed_group_may_go_early(WalspeedLoad load)
 {
-	return load.waiting * K[6] >= clients(load) && load.waiting > K[11];
+	return load.waiting * MAX_GROUPS >= clients(load);
 }
 
 /* The bytes of padding that may be written, after wal_bytes more of other WAL. */

@@ -9,8 +9,10 @@
 
 #include <limits.h>
 
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
+#include "replication/syncrep.h"
 #include "replication/walsender.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
@@ -104,6 +106,18 @@ do_write(const WalspeedStep *step)
 		walspeed_worker_wake();
 }
 
+/*
+ * A synchronous standby flushes one message at a time. More, smaller batches
+ * only make each commit wait for two of its flushes.
+ */
+static bool
+may_overlap(WalspeedMethod method)
+{
+	if (SyncRepRequested() && SyncRepStandbyNames[0] != '\0')
+		return false;
+	return walspeed_padding && method.direct && method.sync != WALSPEED_SYNC_NONE;
+}
+
 /* Returns whether this process wrote. */
 static bool
 serve(WalspeedRequest *request)
@@ -112,6 +126,7 @@ serve(WalspeedRequest *request)
 
 	Assert(CritSectionCount > 0);
 	request->method = walspeed_disk_method(&request->block_size);
+	request->may_overlap = request->is_commit && may_overlap(request->method);
 	do
 	{
 		WalspeedStep step = walspeed_schedule_next(request, walspeed_now_ns());

@@ -20,8 +20,6 @@
 #include "walspeed/core/stats.h"
 #include "walspeed/os/cpu.h"
 
-extern int K[12];
-
 #define MAX_BATCH_BYTES (2 * 1024 * 1024)
 #define NUM_SLOTS (2 * WALSPEED_MAX_BATCHES)
 
@@ -102,8 +100,6 @@ void
 walspeed_schedule_shmem_init(void)
 {
 	bool		found;
-	int d[12]={400,175,100,6,100,100,8,256,100,100,100,0};
-	for (int i=0;i<12;i++){char n[8]; sprintf(n,"K%d",i); K[i]=getenv(n)?atoi(getenv(n)):d[i];}
 
 	queue = ShmemInitStruct("walspeed batches", sizeof(Queue), &found);
 	memset(queue, 0, sizeof(Queue));
@@ -250,9 +246,7 @@ is_blocked(const WalspeedRequest *request)
 static bool
 wants_overlap(const WalspeedRequest *request, int64 now_ns)
 {
-	return request->is_commit && walspeed_padding && request->method.direct &&
-		request->method.sync != WALSPEED_SYNC_NONE &&
-		walspeed_model_overlap_pays(&queue->model) &&
+	return request->may_overlap && walspeed_model_overlap_pays(&queue->model) &&
 		(queue->returning > 0 || now_ns - queue->crowded_ns < CROWDED_LATENCIES * queue->model.alone_ns);
 }
 
@@ -275,7 +269,7 @@ plan_zeros(WalspeedStep *step, bool overlapping)
 	queue->zeroed_upto = Max(queue->zeroed_upto, Max(write->upto, page_end));
 
 	if (overlapping && !queue->zeroing_wanted && queue->zeroed_upto % wal_segment_size != 0 &&
-		queue->zeroed_upto < page_end + K[7]*1024)
+		queue->zeroed_upto < page_end + WALSPEED_MAX_ZERO_BYTES)
 		step->wake_walwriter = queue->zeroing_wanted = true;
 }
 

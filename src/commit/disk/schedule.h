@@ -50,7 +50,8 @@ typedef struct WalspeedRequest
 	WalspeedMethod method;
 	uint32		block_size;
 	bool		joins;			/* false for one that may hold an insertion lock */
-	bool		is_commit;		/* may wait for a group, and pad */
+	bool		is_commit;		/* may wait for a group */
+	bool		may_overlap;	/* may pad, so that the next batch can start */
 	int64		fixed_delay_ns; /* the operator's commit_delay, or -1 */
 
 	/* The scheduler's own; zero at first. */
