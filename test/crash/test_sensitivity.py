@@ -2,13 +2,16 @@
 
 import pytest
 from rigs.ledger import Violation
-from rigs.workload import TINY
+from rigs.workload import TINY, Client
 
 # Each fault shows in a few rounds. The limit is only for a rig that has gone blind.
 MOST_ROUNDS = 100
 
 # Requests complete far out of order, and no flush makes them queue.
 UNRULY = {"cache": "none", "latency_us": 500, "jitter_us": 8000}
+
+# Tiny commits make the WAL writer zero ahead, and large ones catch up with it.
+BURSTS = [*TINY, Client.large, Client.large]
 
 
 @pytest.mark.parametrize(
@@ -18,6 +21,7 @@ UNRULY = {"cache": "none", "latency_us": 500, "jitter_us": 8000}
         ("no_flush", "open_datasync-direct", {}),
         ("publish_early", "open_datasync-direct", UNRULY),
         ("overlap", "open_datasync-direct", UNRULY),
+        ("zero_overlap", "open_datasync-direct", UNRULY),
     ],
     ids=lambda value: value if isinstance(value, str) else "disk",
 )
@@ -27,14 +31,14 @@ def test_a_fault_loses_acknowledged_commits(make_trial, tally, fault, path, disk
     trial = make_trial(path, settings=settings, **disk)
     with pytest.raises(Violation, match="acknowledged commits were lost"):
         for _ in range(MOST_ROUNDS):
-            trial.cut_under_load(TINY)
+            trial.cut_under_load(BURSTS if fault == "zero_overlap" else TINY)
             trial.recover()
     tally(f"fault {fault} ({path}) detected", {"cuts": trial.counts["cuts"]})
 
 
 def test_without_a_fault_the_unruly_disk_loses_nothing(make_trial):
     trial = make_trial("open_datasync-direct", **UNRULY)
-    for _ in range(5):
-        trial.cut_under_load(TINY)
+    for mix in [TINY, BURSTS] * 3:
+        trial.cut_under_load(mix)
         trial.recover()
     assert trial.counts["overlapped_writes"] > 0
