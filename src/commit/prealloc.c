@@ -71,10 +71,16 @@ find_write_point(WritePoint *point)
 		return true;
 	}
 
+	/*
+	 * A receiver counts as streaming before it has connected. Until WAL of its
+	 * timeline has arrived, a blank segment there would hide the older
+	 * timeline's segment of the same number from recovery.
+	 */
 	SpinLockAcquire(&WalRcv->mutex);
-	point->position = Max(WalRcv->flushedUpto, WalRcv->receiveStart);
+	point->position = WalRcv->flushedUpto;
 	point->tli = WalRcv->receivedTLI;
-	streaming = WalRcv->walRcvState == WALRCV_STREAMING && point->tli == WalRcv->receiveStartTLI;
+	streaming = WalRcv->walRcvState == WALRCV_STREAMING && point->tli == WalRcv->receiveStartTLI &&
+		WalRcv->flushedUpto > WalRcv->receiveStart;
 	SpinLockRelease(&WalRcv->mutex);
 	return streaming && IsInstallXLogFileSegmentActive();
 }

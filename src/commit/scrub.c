@@ -194,7 +194,7 @@ walspeed_scrub(XLogRecPtr last_record, XLogRecPtr end, TimeLineID tli, bool cras
 	/* Backwards, so that a crash leaves no long hole for the next survey to stop at. */
 	for (upto = Min(scrub.nonzero_upto, scrub_limit(&scrub)); upto > end;)
 	{
-		XLogRecPtr	from = Max(end, walspeed_round_down(upto - 1, wal_segment_size));
+		XLogRecPtr	from = Max(end, walspeed_round_down(upto - 1, Min(wal_segment_size, WALSPEED_WRITE_WINDOW)));
 
 		withdraw_from_archiver(tli, from);
 		walspeed_count(WALSPEED_STALE_BYTES_ERASED, erase(&scrub, from, upto));

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import time
 
 import pytest
@@ -178,3 +179,28 @@ def test_promotion_archives_no_spare_of_the_old_timeline(make_server, make_stand
     archive = standby.work / "archive"
     blank = [name for name in archived(standby) if (archive / name).read_bytes()[:2] == bytes(2)]
     assert blank == []
+
+
+def test_no_spare_appears_on_a_timeline_that_has_sent_nothing(make_server, make_standby):
+    primary = make_server()
+    standby = make_standby(primary, {"wal_retrieve_retry_interval": "50ms"})
+    primary.sql(INSERT)
+    wait_for_replay(primary, standby)
+    primary.stop()
+    stopped = "SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'walreceiver'"
+    wait_until(lambda: standby.scalar(stopped), "the stream has ended")
+    fork = standby.scalar("SELECT pg_last_wal_receive_lsn()")
+    (standby.data / "pg_wal/00000002.history").write_text(f"1\t{fork}\telsewhere\n")
+    wait_for_log(standby, "new target timeline is 2")
+
+    # The new primary never answers, so the receiver stays "streaming".
+    with socket.socket(socket.AF_UNIX) as silent:
+        silent.bind(f"{standby.work}/.s.PGSQL.1")
+        os.chmod(silent.getsockname(), 0o777)
+        silent.listen()
+        alter_system(standby, "primary_conninfo", f"host={standby.work} port=1")
+        with silent.accept()[0]:
+            time.sleep(1.5)  # several rounds of the worker
+            assert [file for file in Wal(standby).files() if file.name[:8] == "00000002"] == []
+            standby.sql("SELECT pg_promote(wait_seconds => 300)")
+    assert row_count(standby) == 1
