@@ -33,7 +33,10 @@ typedef struct WalspeedEngine
 {
 	const char *name;
 
-	/* In the postmaster. shmem_init may examine the storage and refuse to start. */
+	/*
+	 * In the postmaster. shmem_init may examine the storage and refuse to
+	 * start.
+	 */
 	Size		(*shmem_size) (void);
 	void		(*shmem_init) (void);
 

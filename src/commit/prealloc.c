@@ -51,7 +51,8 @@ typedef struct WritePoint
 static WritePoint last_point;
 static int64 last_sample_ms;
 static uint64 rate;				/* bytes a second */
-static XLogSegNo seen_upto;		/* segments up to here were found, on last_point.tli */
+static XLogSegNo seen_upto;		/* segments up to here were found, on
+								 * last_point.tli */
 static XLogSegNo created_from;	/* our latest unbroken run of segments */
 static XLogSegNo created_upto;
 static int64 paused_until_ms;
@@ -72,8 +73,8 @@ find_write_point(WritePoint *point)
 	}
 
 	/*
-	 * A receiver counts as streaming before it has connected. Until WAL of its
-	 * timeline has arrived, a blank segment there would hide the older
+	 * A receiver counts as streaming before it has connected. Until WAL of
+	 * its timeline has arrived, a blank segment there would hide the older
 	 * timeline's segment of the same number from recovery.
 	 */
 	SpinLockAcquire(&WalRcv->mutex);
@@ -164,7 +165,10 @@ fill_segment(int fd)
 	if (!wal_init_zero)
 		return write_piece(fd, 0, XLOG_BLCKSZ) && ftruncate(fd, wal_segment_size) == 0;
 
-	/* Real zeros: blocks that are only allocated cost a journal commit when first written. */
+	/*
+	 * Real zeros: blocks that are only allocated cost a journal commit when
+	 * first written.
+	 */
 	for (off_t offset = 0; offset < wal_segment_size; offset += FILL_BYTES)
 		if (ShutdownRequestPending || !write_piece(fd, offset, FILL_BYTES))
 			return false;
@@ -205,7 +209,10 @@ install_segment(char *tmppath, XLogSegNo segno, TimeLineID tli)
 	if (!installed)
 		return false;
 
-	/* After a long stall, we may have taken a removed segment for a missing one. */
+	/*
+	 * After a long stall, we may have taken a removed segment for a missing
+	 * one.
+	 */
 	if (segno <= XLogGetLastRemovedSegno())
 	{
 		char		path[MAXPGPATH];
@@ -231,7 +238,10 @@ create_segment(XLogSegNo segno, TimeLineID tli)
 	bool		installed = false;
 	int			fd;
 
-	/* Direct writers would have to evict the zeros; buffered ones want them cached. */
+	/*
+	 * Direct writers would have to evict the zeros; buffered ones want them
+	 * cached.
+	 */
 	if (walspeed_armed() && walspeed_engine_bypasses_cache())
 		flags |= O_DIRECT;
 
@@ -277,7 +287,10 @@ walspeed_prealloc_step(void)
 	if (release_segment(&point))
 		return 0;
 
-	/* A primary's engine wakes us at each new segment; a WAL receiver does not. */
+	/*
+	 * A primary's engine wakes us at each new segment; a WAL receiver does
+	 * not.
+	 */
 	poll_ms = rate > 0 || !point.primary ? BUSY_POLL_MS : IDLE_POLL_MS;
 	current = point.position / wal_segment_size;
 	wanted = current + walspeed_prealloc_segments(walspeed_preallocate_mb, rate, wal_segment_size);

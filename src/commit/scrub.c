@@ -170,7 +170,7 @@ withdraw_from_archiver(TimeLineID tli, XLogRecPtr position)
 void
 walspeed_scrub(XLogRecPtr last_record, XLogRecPtr end, TimeLineID tli, bool crashed)
 {
-	Scrub		scrub = {.wal = {.tli = tli, .last_record = last_record, .end = end}};
+	Scrub		scrub = {.wal = {.tli = tli,.last_record = last_record,.end = end}};
 	XLogRecPtr	upto;
 
 	if (IsBootstrapProcessingMode() || WALSPEED_FAULT(NO_SCRUB))
@@ -191,7 +191,10 @@ walspeed_scrub(XLogRecPtr last_record, XLogRecPtr end, TimeLineID tli, bool cras
 				errhint("Examine the copy with pg_waldump if the storage is in doubt. Otherwise it can be deleted."));
 	}
 
-	/* Backwards, so that a crash leaves no long hole for the next survey to stop at. */
+	/*
+	 * Backwards, so that a crash leaves no long hole for the next survey to
+	 * stop at.
+	 */
 	for (upto = Min(scrub.nonzero_upto, scrub_limit(&scrub)); upto > end;)
 	{
 		XLogRecPtr	from = Max(end, walspeed_round_down(upto - 1, Min(wal_segment_size, WALSPEED_WRITE_WINDOW)));

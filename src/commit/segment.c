@@ -131,7 +131,10 @@ walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags)
 	walspeed_segment_unlock();
 	walspeed_segment_await_install();
 
-	/* Only if there is no gap: the previous segment's writer may be behind us. */
+	/*
+	 * Only if there is no gap: the previous segment's writer may be behind
+	 * us.
+	 */
 	if (segno <= walspeed_xlog_flushed() / wal_segment_size)
 		pg_atomic_monotonic_advance_u64(&pool->ready, segno);
 	return fd;

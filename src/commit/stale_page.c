@@ -21,7 +21,10 @@ walspeed_page_is_stale(const char *page, XLogRecPtr address, const WalspeedWalEn
 		offset = wal->end - address;
 	else if (header->xlp_magic == XLOG_PAGE_MAGIC && header->xlp_pageaddr == address)
 	{
-		/* Promotion recycles the old timeline's segments under the same numbers. */
+		/*
+		 * Promotion recycles the old timeline's segments under the same
+		 * numbers.
+		 */
 		return header->xlp_tli == wal->tli;
 	}
 

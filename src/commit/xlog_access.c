@@ -136,10 +136,10 @@ walspeed_xlog_pad(uint32 block_size, uint32 max_bytes, XLogRecPtr limit, uint32 
 
 	if (*padded > 0)
 	{
-		XLogRecData data = {.data = space.data, .len = size};
+		XLogRecData rdata = {.data = space.data,.len = size};
 
 		walspeed_padding_build(space.data, size, XLogBytePosToRecPtr(prevbytepos));
-		CopyXLogRecordToWAL(size, false, &data, start, start + size, XLogCtl->InsertTimeLineID);
+		CopyXLogRecordToWAL(size, false, &rdata, start, start + size, XLogCtl->InsertTimeLineID);
 		pgWalUsage.wal_bytes += size;
 		pgWalUsage.wal_records++;
 		pgstat_report_fixed = true;

@@ -17,7 +17,7 @@
 #include "walspeed/commit/engine.h"
 #include "walspeed/core/stats.h"
 
-PG_MODULE_MAGIC_EXT(.name = "walspeed", .version = PG_VERSION);
+PG_MODULE_MAGIC_EXT(.name = "walspeed",.version = PG_VERSION);
 
 PG_FUNCTION_INFO_V1(pg_stat_get_walspeed);
 

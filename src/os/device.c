@@ -115,7 +115,7 @@ walspeed_device_inspect(int fd)
 	struct statx st;
 	struct statfs fs;
 	char		device[64];
-	char		text[32];
+	char		value[32];
 	int			alignment;
 	bool		known_fs;
 
@@ -136,8 +136,8 @@ walspeed_device_inspect(int fd)
 	 * Below the physical block, the device would read and rewrite neighbours.
 	 * Other file systems may do the same below their own block.
 	 */
-	if (read_queue_attribute(device, "physical_block_size", text, sizeof(text)))
-		result.block_size = Max(atoi(text), known_fs ? 512 : WALSPEED_DEFAULT_BLOCK_SIZE);
+	if (read_queue_attribute(device, "physical_block_size", value, sizeof(value)))
+		result.block_size = Max(atoi(value), known_fs ? 512 : WALSPEED_DEFAULT_BLOCK_SIZE);
 	result.block_size = Max((int) result.block_size, alignment);
 
 	if (!result.direct_io)

@@ -14,13 +14,17 @@
 static WalspeedModel
 any_model(void)
 {
-	return (WalspeedModel) {.cpus = draw(1, 256),.alone_ns = draw(0, 50 * NS_PER_MS)};
+	WalspeedModel model = {.cpus = draw(1, 256),.alone_ns = draw(0, 50 * NS_PER_MS)};
+
+	return model;
 }
 
 static WalspeedLoad
 any_load(void)
 {
-	return (WalspeedLoad) {.waiting = draw(1, 500),.writing = draw(0, 500),.returning = draw(0, 500)};
+	WalspeedLoad load = {.waiting = draw(1, 500),.writing = draw(0, 500),.returning = draw(0, 500)};
+
+	return load;
 }
 
 static void

@@ -15,7 +15,7 @@
 #define END_PAGE UINT64CONST(0x5002000)
 #define LATER_PAGE (END_PAGE + 4 * XLOG_BLCKSZ)
 
-static const WalspeedWalEnd wal = {.tli = 2, .last_record = END_PAGE + 960, .end = END_PAGE + 1024};
+static const WalspeedWalEnd wal = {.tli = 2,.last_record = END_PAGE + 960,.end = END_PAGE + 1024};
 static PGAlignedXLogBlock page;
 
 static int
@@ -40,8 +40,9 @@ put_record(uint32 offset, XLogRecPtr prev)
 static bool
 header_is_stale(XLogRecPtr address, TimeLineID tli)
 {
-	*(XLogPageHeader) page.data = (XLogPageHeaderData) {
-		.xlp_magic = XLOG_PAGE_MAGIC, .xlp_tli = tli, .xlp_pageaddr = address
+	*(XLogPageHeader) page.data = (XLogPageHeaderData)
+	{
+		.xlp_magic = XLOG_PAGE_MAGIC,.xlp_tli = tli,.xlp_pageaddr = address
 	};
 	return walspeed_page_is_stale(page.data, LATER_PAGE, &wal);
 }

@@ -111,7 +111,10 @@ walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 horizon_ns)
 bool
 walspeed_group_is_complete(const WalspeedModel *model, WalspeedLoad load)
 {
-	/* Two large groups can take turns, one at the device and one at the processors. */
+	/*
+	 * Two large groups can take turns, one at the device and one at the
+	 * processors.
+	 */
 	return load.returning == 0 ||
 		(load.waiting >= load.returning && round_ns(model, load.returning) >= model->alone_ns);
 }

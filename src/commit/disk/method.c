@@ -49,6 +49,14 @@ append_method(StringInfo text, WalspeedMethod method)
 					 walspeed_sync_name(method.sync));
 }
 
+static WalspeedMethod
+method_of(WalspeedSync sync, bool direct)
+{
+	WalspeedMethod method = {sync, direct};
+
+	return method;
+}
+
 /*
  * Direct methods come first, because only they overlap well. open_direct is not
  * a candidate: where it is safe, the kernel sends no flush for the others either.
@@ -60,11 +68,11 @@ list_candidates(WalspeedTrial *trials)
 
 	if (why_buffered == NULL)
 	{
-		trials[count++].method = (WalspeedMethod) {WALSPEED_SYNC_FDATASYNC, true};
-		trials[count++].method = (WalspeedMethod) {WALSPEED_SYNC_OPEN_DATASYNC, true};
+		trials[count++].method = method_of(WALSPEED_SYNC_FDATASYNC, true);
+		trials[count++].method = method_of(WALSPEED_SYNC_OPEN_DATASYNC, true);
 	}
 	if (!direct_io_requested())
-		trials[count++].method = (WalspeedMethod) {WALSPEED_SYNC_FDATASYNC, false};
+		trials[count++].method = method_of(WALSPEED_SYNC_FDATASYNC, false);
 	return count;
 }
 
@@ -161,7 +169,7 @@ walspeed_disk_method(uint32 *block_size)
 	else if (wal_sync_method == WAL_SYNC_METHOD_OPEN_DSYNC)
 		method.sync = WALSPEED_SYNC_OPEN_DATASYNC;
 	else if (wal_sync_method == WAL_SYNC_METHOD_OPEN_DIRECT && device.needs_flush == NULL)
-		method = (WalspeedMethod) {WALSPEED_SYNC_OPEN_DIRECT, true};
+		method = method_of(WALSPEED_SYNC_OPEN_DIRECT, true);
 
 	*block_size = walspeed_method_block_size(method, &device);
 	return method;

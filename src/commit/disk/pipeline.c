@@ -37,7 +37,10 @@ wake(WalspeedWakeups wakeups)
 	for (int i = 0; i < wakeups.count; i++)
 		walspeed_futex_wake(wakeups.all_of[i], INT_MAX);
 
-	/* Not later: those released may be waiting for a standby while we write on. */
+	/*
+	 * Not later: those released may be waiting for a standby while we write
+	 * on.
+	 */
 	if (wakeups.published)
 	{
 		WalSndWakeupRequest();

@@ -66,8 +66,10 @@ typedef struct Queue
 	bool		zeroing;		/* a write of zeros from there on is in flight */
 
 	WalspeedModel model;
-	int			returning;		/* prompt members of retired batches, not yet back */
-	uint64		expected_from;	/* those of older batches have been given up on */
+	int			returning;		/* prompt members of retired batches, not yet
+								 * back */
+	uint64		expected_from;	/* those of older batches have been given up
+								 * on */
 	int64		released_ns;	/* when a batch last retired */
 	int64		arrived_ns;		/* when a commit last arrived */
 	int64		crowded_ns;		/* likewise, and found another in flight */
@@ -236,7 +238,10 @@ is_blocked(const WalspeedRequest *request)
 	if (queue->head == queue->open)
 		return false;
 
-	/* After a reload: a cached page could be written back over a direct write. */
+	/*
+	 * After a reload: a cached page could be written back over a direct
+	 * write.
+	 */
 	if (!walspeed_method_equal(last->method, request->method))
 		return true;
 	return !last->durable && last->blocks_end > queue->claimed && !WALSPEED_FAULT(OVERLAP);
@@ -370,7 +375,10 @@ decide_for_group(WalspeedRequest *request, Batch *batch, int64 now_ns)
 		return claim(request, batch->end, now_ns);
 	}
 
-	/* Most often the last to arrive claims the batch, and no timer ever fires. */
+	/*
+	 * Most often the last to arrive claims the batch, and no timer ever
+	 * fires.
+	 */
 	if (batch->has_timekeeper)
 		return sleep_on(queue->open, 0);
 	batch->has_timekeeper = request->is_timekeeper = true;
@@ -400,7 +408,10 @@ decide(WalspeedRequest *request, int64 now_ns)
 		if (is_blocked(request))
 			return sleep_on(queue->head, 0);
 
-		/* Bulk WAL gets a batch of its own, after the one that commits wait for. */
+		/*
+		 * Bulk WAL gets a batch of its own, after the one that commits wait
+		 * for.
+		 */
 		return claim(request, batch->members > 0 ? batch->end : request->target, now_ns);
 	}
 

@@ -49,7 +49,8 @@ typedef struct WalspeedRequest
 	XLogRecPtr	target;			/* worth writing */
 	WalspeedMethod method;
 	uint32		block_size;
-	bool		joins;			/* false for one that may hold an insertion lock */
+	bool		joins;			/* false for one that may hold an insertion
+								 * lock */
 	bool		is_commit;		/* may wait for a group */
 	bool		may_overlap;	/* may pad, so that the next batch can start */
 	int64		fixed_delay_ns; /* the operator's commit_delay, or -1 */
@@ -59,7 +60,8 @@ typedef struct WalspeedRequest
 	bool		prompt;			/* expected to commit again soon */
 	uint64		ticket;			/* of the batch joined */
 	bool		is_timekeeper;
-	XLogRecPtr	padded_at;		/* the batch's end when we last tried to pad it */
+	XLogRecPtr	padded_at;		/* the batch's end when we last tried to pad
+								 * it */
 	XLogRecPtr	padded_to;		/* the boundary just reached, if any */
 } WalspeedRequest;
 
@@ -96,7 +98,8 @@ typedef struct WalspeedStep
 typedef struct WalspeedWakeups
 {
 	bool		published;
-	pg_atomic_uint32 *one_of;	/* one sleeper, to lead the open batch; or NULL */
+	pg_atomic_uint32 *one_of;	/* one sleeper, to lead the open batch; or
+								 * NULL */
 	int			count;
 	pg_atomic_uint32 *all_of[WALSPEED_MAX_BATCHES];
 } WalspeedWakeups;

@@ -55,7 +55,10 @@ flush_file(WalspeedSync sync)
 {
 	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
 
-	/* Never retried: the kernel may have dropped the data, and would report success. */
+	/*
+	 * Never retried: the kernel may have dropped the data, and would report
+	 * success.
+	 */
 	pgstat_report_wait_start(WAIT_EVENT_WAL_SYNC);
 	if (walspeed_sync_flush(sync, file.fd) != 0)
 		fail(walspeed_sync_name(sync));
@@ -98,8 +101,9 @@ open_file(const WalspeedWrite *write)
 
 	/*
 	 * O_DIRECT alone persists no metadata. A sparse or preallocated segment,
-	 * from a restore or from wal_init_zero = off, needs a flush for each write.
-	 * Any other needs one now, in case its blocks were only just mapped.
+	 * from a restore or from wal_init_zero = off, needs a flush for each
+	 * write. Any other needs one now, in case its blocks were only just
+	 * mapped.
 	 */
 	if (file.sync == WALSPEED_SYNC_OPEN_DIRECT)
 	{
@@ -129,8 +133,9 @@ gather(const WalspeedWrite *write, struct iovec *iov)
 	}
 
 	/*
-	 * Inserters are still filling the last block. If it changed during a direct
-	 * write, a checksumming file system or device would find it corrupt.
+	 * Inserters are still filling the last block. If it changed during a
+	 * direct write, a checksumming file system or device would find it
+	 * corrupt.
 	 */
 	if (at < write->wal_end)
 	{
@@ -138,13 +143,17 @@ gather(const WalspeedWrite *write, struct iovec *iov)
 
 		memcpy(last_block, walspeed_xlog_buffer(at, &contiguous), used);
 		memset(last_block + used, 0, write->block_size - used);
-		iov[count++] = (struct iovec) {last_block, write->block_size};
+		iov[count].iov_base = last_block;
+		iov[count++].iov_len = write->block_size;
 		at += write->block_size;
 	}
 
 	Assert(write->upto - at <= sizeof(zeros));
 	if (at < write->upto)
-		iov[count++] = (struct iovec) {zeros, write->upto - at};
+	{
+		iov[count].iov_base = zeros;
+		iov[count++].iov_len = write->upto - at;
+	}
 	return count;
 }
 

@@ -19,7 +19,8 @@ typedef struct WalspeedWrite
 {
 	TimeLineID	tli;
 	XLogRecPtr	from;
-	XLogRecPtr	wal_end;		/* WAL goes this far, zeros the rest of the way */
+	XLogRecPtr	wal_end;		/* WAL goes this far, zeros the rest of the
+								 * way */
 	XLogRecPtr	upto;
 	WalspeedMethod method;
 	uint32		block_size;
