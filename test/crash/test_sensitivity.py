@@ -26,8 +26,9 @@ BURSTS = [*TINY, Client.large, Client.large]
     ids=lambda value: value if isinstance(value, str) else "disk",
 )
 def test_a_fault_loses_acknowledged_commits(make_trial, tally, fault, path, disk):
-    # With room for every page, none is written ahead of its WAL: the damage is a plain loss.
-    settings = {"walspeed.debug_fault": fault, "shared_buffers": "16MB"}
+    # With no eviction and no checkpoint, no page is written ahead of lost WAL. Such a page would
+    # stop recovery before the audit could report the loss.
+    settings = {"walspeed.debug_fault": fault, "shared_buffers": "16MB", "max_wal_size": "256MB"}
     trial = make_trial(path, settings=settings, **disk)
     with pytest.raises(Violation, match="acknowledged commits were lost"):
         for _ in range(MOST_ROUNDS):
