@@ -201,6 +201,6 @@ def test_no_spare_appears_on_a_timeline_that_has_sent_nothing(make_server, make_
         alter_system(standby, "primary_conninfo", f"host={standby.work} port=1")
         with silent.accept()[0]:
             time.sleep(1.5)  # several rounds of the worker
-            assert [file for file in Wal(standby).files() if file.name[:8] == "00000002"] == []
+            assert Wal(standby, timeline=2).files() == []
             standby.sql("SELECT pg_promote(wait_seconds => 300)")
     assert row_count(standby) == 1
