@@ -76,15 +76,7 @@ def test_pg_stat_wal_agrees_with_pg_waldump_on_padded_wal(make_slow_server):
     assert_come_to_agree(measure)
 
 
-@pytest.mark.parametrize(
-    ("path", "fsyncs_a_write"), [(BUFFERED, 1), (DIRECT, 0)], ids=["fdatasync", "open_datasync"]
-)
-def test_pg_stat_io_agrees_with_the_counters(make_server, path, fsyncs_a_write):
-    server = make_server(QUIET | path | {"wal_buffers": "256kB"})
-    restart_with_no_statistics(server)
-    commit(server)
-    emit(server, 3 * MB)
-
+def assert_pg_stat_io_agrees(server, fsyncs_a_write):
     def measure():
         [reported] = server.sql(
             "SELECT sum(writes), sum(write_bytes), sum(fsyncs) FROM pg_stat_io "
@@ -94,7 +86,25 @@ def test_pg_stat_io_agrees_with_the_counters(make_server, path, fsyncs_a_write):
         return reported, (row["writes"], row["write_bytes"], row["writes"] * fsyncs_a_write)
 
     assert_come_to_agree(measure)
+
+
+@pytest.mark.parametrize(
+    ("path", "fsyncs_a_write"), [(BUFFERED, 1), (DIRECT, 0)], ids=["fdatasync", "open_datasync"]
+)
+def test_pg_stat_io_agrees_with_the_counters(make_server, path, fsyncs_a_write):
+    server = make_server(QUIET | path | {"wal_buffers": "256kB"})
+    restart_with_no_statistics(server)
+    commit(server)
+    emit(server, 3 * MB)
+    assert_pg_stat_io_agrees(server, fsyncs_a_write)
     assert engine(server)["write_bytes"] > 3 * MB
+
+
+def test_pg_stat_io_agrees_while_pages_are_zeroed_ahead(make_slow_server):
+    server = make_slow_server(QUIET)
+    restart_with_no_statistics(server)
+    commit_until(server, "overlapped_writes")
+    assert_pg_stat_io_agrees(server, fsyncs_a_write=0)
 
 
 def test_wait_events_name_the_write_the_flush_and_the_wait_for_another(make_server, make_simdisk):

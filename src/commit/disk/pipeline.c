@@ -92,7 +92,6 @@ do_write(const WalspeedStep *step)
 
 	walspeed_writer_write(write);
 	end_ns = walspeed_now_ns();
-	walspeed_count(WALSPEED_WRITES, 1);
 	if (step->overlapped)
 		walspeed_count(WALSPEED_OVERLAPPED_WRITES, 1);
 

@@ -190,6 +190,7 @@ walspeed_writer_write(const WalspeedWrite *write)
 
 	if (walspeed_sync_is_separate(file.sync))
 		flush_file(file.sync);
+	walspeed_count(WALSPEED_WRITES, 1);
 }
 
 /* An open descriptor would keep a removed segment's space. */
