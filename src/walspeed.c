@@ -3,12 +3,6 @@
  * walspeed.c
  *	  Wires walspeed's parts into the life of the server.
  *
- * core/       settings, statistics, the background worker
- * os/         devices and system calls; no server state
- * commit/     the engine interface, and what engines share
- * commit/disk the engine for ordinary disks
- * extension/  the SQL view
- *
  * docs/architecture.md has the design.
  *
  *-------------------------------------------------------------------------
@@ -17,12 +11,14 @@
 
 #include "miscadmin.h"
 #include "storage/shmem.h"
+#include "walspeed/commit/choice.h"
 #include "walspeed/commit/engine.h"
-#include "walspeed/commit/prealloc.h"
+#include "walspeed/commit/ring/attach.h"
 #include "walspeed/commit/segment.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/core/worker.h"
+#include "walspeed/os/pmem_sim.h"
 #include "walspeed/seams.h"
 
 /*
@@ -34,7 +30,7 @@ walspeed_init(void)
 {
 	walspeed_settings_define();
 	if (walspeed_engine_select())
-		walspeed_worker_register(walspeed_prealloc_step);
+		walspeed_worker_register(walspeed_engine_work);
 }
 
 Size
@@ -44,6 +40,7 @@ walspeed_shmem_size(void)
 
 	size = add_size(size, walspeed_worker_shmem_size());
 	size = add_size(size, walspeed_segment_shmem_size());
+	size = add_size(size, walspeed_choice_shmem_size());
 	return add_size(size, walspeed_engine_shmem_size());
 }
 
@@ -54,15 +51,20 @@ walspeed_shmem_init(void)
 	walspeed_stats_shmem_init();
 	walspeed_worker_shmem_init();
 	walspeed_segment_shmem_init();
+	walspeed_choice_shmem_init();
 	walspeed_engine_shmem_init();
 }
 
 /* Runs before recovery, when messages already reach the server's log. */
 void
-walspeed_startup(void)
+walspeed_startup(const ControlFileData *control)
 {
 	if (IsBootstrapProcessingMode())
 		return;
 	walspeed_stats_name_wait_events();
-	walspeed_engine_announce();
+	walspeed_pmem_sim_reset();
+	walspeed_ring_recover(control);
+	if (walspeed_engine && walspeed_engine->startup)
+		walspeed_engine->startup();
+	walspeed_choice_announce();
 }

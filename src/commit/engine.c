@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * engine.c
- *	  Chooses the commit engine, and leads xlog.c's seams to it.
+ *	  Leads xlog.c's seams to the commit engine.
  *
  *-------------------------------------------------------------------------
  */
@@ -12,13 +12,14 @@
 #include "executor/instrument.h"
 #include "miscadmin.h"
 #include "postmaster/walwriter.h"
+#include "replication/walsender.h"
 #include "storage/ipc.h"
 #include "storage/proc.h"
+#include "storage/procarray.h"
 #include "storage/shmem.h"
-#include "utils/guc_tables.h"
 #include "utils/pgstat_internal.h"
-#include "walspeed/commit/disk/disk.h"
 #include "walspeed/commit/engine.h"
+#include "walspeed/commit/prealloc.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
@@ -27,77 +28,35 @@
 /* The WAL writer is woken each time that this much WAL has piled up. */
 #define WRITE_BEHIND_BYTES (256 * 1024)
 
-const WalspeedEngine *walspeed_engine;
+/* A command that has filled this many pages is in no hurry to commit. */
+#define BULK_PAGES 16
 
-static const char *engine_reason;
-static pg_atomic_uint32 *engine_armed;
-
-/* Returns whether an engine is in force. */
-bool
-walspeed_engine_select(void)
+typedef enum EngineState
 {
-	if (!IsPostmasterEnvironment)
-		engine_reason = "single-user mode";
-	else if (walspeed_engine_setting == WALSPEED_ENGINE_AUTO)
-		engine_reason = "chosen automatically";
-	else
-		engine_reason = "set by walspeed.engine";
+	ENGINE_WAITING,
+	ENGINE_ARMED,
+	ENGINE_DISARMED,
+} EngineState;
 
-	if (IsPostmasterEnvironment && walspeed_engine_setting != WALSPEED_ENGINE_STOCK)
-		walspeed_engine = &walspeed_disk_engine;
-	return walspeed_engine != NULL;
-}
-
-/* Returns NULL before the storage has been examined, too. */
-static const char *
-refuse_open_direct(void)
-{
-	if (!IsPostmasterEnvironment || engine_armed == NULL)
-		return NULL;
-	if (walspeed_engine == NULL)
-		return "the stock engine does not have this method";
-	return walspeed_engine->refuse_open_direct();
-}
-
-bool
-walspeed_check_wal_sync_method(int *newval, void **extra, GucSource source)
-{
-	const char *reason = *newval == WAL_SYNC_METHOD_OPEN_DIRECT ? refuse_open_direct() : NULL;
-
-	if (reason == NULL)
-		return true;
-	GUC_check_errdetail("\"open_direct\" cannot be used: %s.", reason);
-	GUC_check_errhint("Leave \"wal_sync_method\" unset, and a safe method is chosen.");
-	return false;
-}
-
-/* Monitoring needs the method in force to make sense of pg_stat_io's fsync counts. */
-const char *
-walspeed_show_wal_sync_method(void)
-{
-	uint32		block_size;
-
-	if (walspeed_engine && enableFsync && walspeed_may_tune(WALSPEED_TUNE_WAL_SYNC_METHOD))
-		return walspeed_sync_name(walspeed_engine->method(&block_size).sync);
-	return config_enum_lookup_by_value((struct config_enum *) find_option("wal_sync_method", false, false, ERROR),
-									   wal_sync_method);
-}
+static pg_atomic_uint32 *engine_state;
+static uint64 pages_since_idle;
 
 static void
 log_totals(int code, Datum arg)
 {
-	if (walspeed_armed())
+	uint64		writes = pg_atomic_read_u64(walspeed_counter(WALSPEED_WRITES));
+
+	if (writes > 0 || pg_atomic_read_u32(engine_state) != ENGINE_WAITING)
 		ereport(LOG,
 				errmsg("walspeed: engine %s made %" PRIu64 " durable writes for %" PRIu64 " commits",
-					   walspeed_engine->name,
-					   pg_atomic_read_u64(walspeed_counter(WALSPEED_WRITES)),
+					   walspeed_engine->name, writes,
 					   pg_atomic_read_u64(walspeed_counter(WALSPEED_COMMITS))));
 }
 
 Size
 walspeed_engine_shmem_size(void)
 {
-	return add_size(sizeof(pg_atomic_uint32), walspeed_engine ? walspeed_engine->shmem_size() : 0);
+	return sizeof(pg_atomic_uint32);
 }
 
 void
@@ -105,40 +64,34 @@ walspeed_engine_shmem_init(void)
 {
 	bool		found;
 
-	engine_armed = ShmemInitStruct("walspeed engine", sizeof(pg_atomic_uint32), &found);
-	pg_atomic_init_u32(engine_armed, false);
+	engine_state = ShmemInitStruct("walspeed engine", sizeof(pg_atomic_uint32), &found);
+	pg_atomic_init_u32(engine_state, ENGINE_WAITING);
 	if (walspeed_engine)
-	{
-		walspeed_engine->shmem_init();
 		on_shmem_exit(log_totals, 0);
-	}
-
-	if (wal_sync_method == WAL_SYNC_METHOD_OPEN_DIRECT && refuse_open_direct())
-		ereport(FATAL,
-				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("\"wal_sync_method\" cannot be \"open_direct\" for \"%s\": %s",
-					   XLOGDIR, refuse_open_direct()),
-				errhint("Leave \"wal_sync_method\" unset, and a safe method is chosen."));
 }
 
-void
-walspeed_engine_announce(void)
-{
-	if (walspeed_engine)
-		ereport(LOG,
-				errmsg("walspeed: engine %s (%s): %s",
-					   walspeed_engine->name, engine_reason, walspeed_engine->describe()));
-	else
-		ereport(IsPostmasterEnvironment ? LOG : NOTICE,
-				errmsg("walspeed: engine stock (%s)", engine_reason));
-}
-
+/* Are segments written with direct I/O? */
 bool
 walspeed_engine_bypasses_cache(void)
 {
 	uint32		block_size;
 
-	return walspeed_engine && walspeed_engine->method(&block_size).direct;
+	return walspeed_engine && !walspeed_engine->fill_files && walspeed_engine->method(&block_size).direct;
+}
+
+/* The worker's job. */
+long
+walspeed_engine_work(void)
+{
+	long		delay_ms = walspeed_prealloc_step();
+
+	if (walspeed_armed() && walspeed_engine->work)
+	{
+		long		own_ms = walspeed_engine->work();
+
+		delay_ms = Min(delay_ms, own_ms);
+	}
+	return delay_ms;
 }
 
 /*
@@ -155,22 +108,82 @@ walspeed_arm(TimeLineID tli)
 	end = walspeed_xlog_insert_end();
 	XLogFlush(end);
 	walspeed_engine->arm(end, tli);
-	pg_atomic_write_membarrier_u32(engine_armed, true);
+	pg_atomic_write_membarrier_u32(engine_state, ENGINE_ARMED);
+}
+
+/* Only the checkpointer still writes WAL, and what it writes next is PostgreSQL's to flush. */
+void
+walspeed_disarm(void)
+{
+	if (!walspeed_armed() || !walspeed_engine->disarm)
+		return;
+	XLogFlush(walspeed_xlog_insert_end());
+	walspeed_engine->disarm();
+	pg_atomic_write_membarrier_u32(engine_state, ENGINE_DISARMED);
 }
 
 bool
 walspeed_armed(void)
 {
-	return pg_atomic_read_u32(engine_armed);
+	return pg_atomic_read_u32(engine_state) == ENGINE_ARMED;
+}
+
+/* Returns where WAL at "ptr" is to be stored, or NULL for PostgreSQL's buffers. */
+char *
+walspeed_insert_ptr(XLogRecPtr ptr)
+{
+	if (walspeed_engine == NULL || walspeed_engine->insert_ptr == NULL || !walspeed_armed())
+		return NULL;
+	return walspeed_engine->insert_ptr(ptr);
+}
+
+/*
+ * Only transactions set this flag. So nothing pads after a shutdown checkpoint,
+ * and a flush for the sake of a data page is not delayed.
+ */
+bool
+walspeed_engine_is_committing(void)
+{
+	return (MyProc->delayChkptFlags & DELAY_CHKPT_START) != 0;
+}
+
+/* The operator's commit_delay in microseconds, on stock's conditions. */
+int
+walspeed_engine_commit_delay(void)
+{
+	return CommitDelay > 0 && enableFsync && MinimumActiveBackends(CommitSiblings) ? CommitDelay : 0;
 }
 
 /* XLogFlush() reports a request past the end of WAL, from a corrupt page. */
 void
 walspeed_flush(XLogRecPtr upto)
 {
-	XLogRecPtr	ready = walspeed_xlog_wait_insertions(upto);
+	bool		is_commit = walspeed_engine_is_committing();
+	XLogRecPtr	ready;
 
+	if (is_commit && !walspeed_engine->delays_commits && walspeed_engine_commit_delay() > 0)
+		pg_usleep(CommitDelay);
+	ready = walspeed_xlog_wait_insertions(upto);
 	walspeed_engine->flush(Min(upto, ready), ready);
+	if (is_commit)
+		walspeed_count(WALSPEED_COMMITS, 1);
+}
+
+/* On return, all flushed WAL is durable in its segments. */
+void
+walspeed_sync_files(void)
+{
+	if (walspeed_armed() && walspeed_engine->sync_files)
+		walspeed_engine->sync_files();
+}
+
+/* A backend has answered its client, so nobody is waiting for it. */
+void
+walspeed_idle(void)
+{
+	pages_since_idle = 0;
+	if (walspeed_armed() && walspeed_engine->look_ahead)
+		walspeed_engine->look_ahead();
 }
 
 /* An inserter needs a buffer that still holds unwritten WAL. */
@@ -197,7 +210,8 @@ walspeed_background(XLogRecPtr upto)
 	bool		busy;
 
 	START_CRIT_SECTION();
-	walspeed_engine->background();
+	if (walspeed_engine->background)
+		walspeed_engine->background();
 	busy = upto > walspeed_xlog_flushed();
 	if (busy)
 	{
@@ -207,7 +221,10 @@ walspeed_background(XLogRecPtr upto)
 	}
 	END_CRIT_SECTION();
 
-	walspeed_xlog_prepare_buffers();
+	WalSndWakeupProcessRequests(true, true);
+	if (walspeed_engine->insert_ptr == NULL)
+		walspeed_xlog_prepare_buffers();
+	walspeed_idle();
 	return busy;
 }
 
@@ -232,16 +249,26 @@ walspeed_pages_filled(XLogRecPtr start, XLogRecPtr end)
 		stride = (uint64) Max(WalWriterFlushAfter, 1) * XLOG_BLCKSZ;
 	if (start / stride != end / stride && end >= walspeed_xlog_flushed() + stride / 2)
 		walspeed_engine_wake_walwriter();
+	pages_since_idle += end / XLOG_BLCKSZ - start / XLOG_BLCKSZ;
+	if (pages_since_idle >= BULK_PAGES)
+		walspeed_idle();
 }
 
-/* Serves a WALRead() from the buffers if it can, to spare it a trip to the disk. */
+/*
+ * Serves a WALRead() from the buffers if the file would be slow, or does not
+ * have that WAL yet. Otherwise sees to it that the file does.
+ */
 bool
 walspeed_read(XLogReaderState *reader, char *dst, XLogRecPtr from, Size count, TimeLineID tli)
 {
-	if (count == 0 || !walspeed_armed() || !walspeed_engine_bypasses_cache() ||
-		from + count > walspeed_xlog_flushed() ||
-		WALReadFromBuffers(dst, from, count, tli) != count)
+	if (count == 0 || !walspeed_armed() || !(walspeed_engine->fill_files || walspeed_engine_bypasses_cache()))
 		return false;
+	if (from + count > walspeed_xlog_flushed() || WALReadFromBuffers(dst, from, count, tli) != count)
+	{
+		if (walspeed_engine->fill_files)
+			walspeed_engine->fill_files(from + count);
+		return false;
+	}
 
 	/*
 	 * The reader is about to note that it is in this segment, and would take

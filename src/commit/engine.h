@@ -9,8 +9,8 @@
  *
  * An engine must
  * - publish only a durable prefix of WAL, through walspeed_xlog_publish();
- * - call walspeed_xlog_finish_segment() for each segment, in order, once it is
- *   durable and before its end is published;
+ * - call walspeed_xlog_finish_segment() for each segment, in order, once its file
+ *   is complete and durable, and before a checkpoint can end after it;
  * - put no WAL into a file more than WALSPEED_WRITE_WINDOW past what it has
  *   published;
  * - PANIC on a failed write or flush, and never publish past it.
@@ -29,9 +29,21 @@
  */
 #define WALSPEED_WRITE_WINDOW (16 * 1024 * 1024)
 
+/* How much of other clients' later WAL a commit takes along. */
+#define WALSPEED_RIDE_ALONG_BYTES (32 * 1024)
+
+/* Durable WAL that is not in its segments yet. */
+typedef struct WalspeedBacklog
+{
+	XLogRecPtr	drained;		/* where it starts */
+	uint64		used;			/* bytes of storage */
+	uint64		capacity;
+} WalspeedBacklog;
+
 typedef struct WalspeedEngine
 {
 	const char *name;
+	bool		delays_commits; /* applies commit_delay itself */
 
 	/*
 	 * In the postmaster. shmem_init may examine the storage and refuse to
@@ -60,17 +72,43 @@ typedef struct WalspeedEngine
 	void		(*flush) (XLogRecPtr upto, XLogRecPtr ready);
 	bool		(*write) (XLogRecPtr upto, XLogRecPtr ready);
 
+	/* The rest may be NULL. */
+
+	/* In the startup process, before recovery. */
+	void		(*startup) (void);
+
 	/* Each round of the WAL writer starts with this, in a critical section. */
 	void		(*background) (void);
+
+	/* The worker's job; returns the milliseconds until it wants to run again. */
+	long		(*work) (void);
+
+	/* Gets this process ready for coming WAL, at a moment when it has time. */
+	void		(*look_ahead) (void);
+
+	/* Replaces the WAL buffers. The caller holds an insertion lock. */
+	char	   *(*insert_ptr) (XLogRecPtr ptr);
+
+	/*
+	 * For an engine that puts WAL in its segments later. fill_files makes
+	 * flushed WAL readable there, and sync_files makes it all durable there.
+	 * disarm does that for good, when only the shutdown checkpoint is to
+	 * come. backlog returns false if the engine is holding no WAL.
+	 */
+	void		(*fill_files) (XLogRecPtr upto);
+	void		(*sync_files) (void);
+	void		(*disarm) (void);
+	bool		(*backlog) (WalspeedBacklog *backlog);
 } WalspeedEngine;
 
 /* The engine in force, or NULL for PostgreSQL's own code. */
 extern const WalspeedEngine *walspeed_engine;
 
-extern bool walspeed_engine_select(void);
 extern Size walspeed_engine_shmem_size(void);
 extern void walspeed_engine_shmem_init(void);
-extern void walspeed_engine_announce(void);
+extern long walspeed_engine_work(void);
+extern bool walspeed_engine_is_committing(void);
+extern int	walspeed_engine_commit_delay(void);
 extern bool walspeed_engine_bypasses_cache(void);
 extern void walspeed_engine_wake_walwriter(void);
 

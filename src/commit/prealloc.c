@@ -16,13 +16,13 @@
 
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
-#include "common/file_utils.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/interrupt.h"
 #include "replication/walreceiver.h"
 #include "storage/fd.h"
 #include "utils/pgstat_internal.h"
+#include "walspeed/commit/blank.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/prealloc.h"
 #include "walspeed/commit/prealloc_policy.h"
@@ -36,9 +36,6 @@
 #define BUSY_POLL_MS 100
 #define IDLE_POLL_MS 1000
 #define BACKOFF_MS 2000
-
-/* Each piece reaches the device before the next, so no commit queues behind more. */
-#define FILL_BYTES (256 * 1024)
 
 /* Where WAL is being written. */
 typedef struct WritePoint
@@ -124,8 +121,8 @@ below_max_wal_size(void)
 }
 
 /* Logs only the first of a run of failures. */
-static void
-back_off(const char *reason)
+void
+walspeed_prealloc_back_off(const char *reason)
 {
 	if (!backing_off)
 		ereport(LOG,
@@ -138,55 +135,14 @@ back_off(const char *reason)
 }
 
 static bool
-write_piece(int fd, off_t offset, size_t size)
-{
-	static pg_attribute_aligned(XLOG_BLCKSZ) char zeros[FILL_BYTES];
-	struct iovec iov = {zeros, size};
-	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
-	bool		ok;
-
-	walspeed_segment_mark_blank(zeros, offset == 0);
-
-	/* Waiting consumes errors, but nobody else syncs this file. */
-	pgstat_report_wait_start(WAIT_EVENT_WAL_INIT_WRITE);
-	ok = pg_pwritev_with_retry(fd, &iov, 1, offset) >= 0 &&
-		(!enableFsync ||
-		 sync_file_range(fd, offset, size, SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) == 0 ||
-		 errno == ENOSYS);
-	pgstat_report_wait_end();
-	if (ok)
-		pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_INIT, IOOP_WRITE, start, 1, size);
-	return ok;
-}
-
-static bool
 fill_segment(int fd)
 {
-	if (!wal_init_zero)
-		return write_piece(fd, 0, XLOG_BLCKSZ) && ftruncate(fd, wal_segment_size) == 0;
+	bool		mapped = walspeed_engine->insert_ptr != NULL;
 
-	/*
-	 * Real zeros: blocks that are only allocated cost a journal commit when
-	 * first written.
-	 */
-	for (off_t offset = 0; offset < wal_segment_size; offset += FILL_BYTES)
-		if (ShutdownRequestPending || !write_piece(fd, offset, FILL_BYTES))
-			return false;
-	return true;
-}
-
-static bool
-flush_segment(int fd)
-{
-	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
-	bool		ok;
-
-	pgstat_report_wait_start(WAIT_EVENT_WAL_INIT_SYNC);
-	ok = pg_fsync(fd) == 0;
-	pgstat_report_wait_end();
-	if (ok)
-		pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_INIT, IOOP_FSYNC, start, 1, 0);
-	return ok;
+	/* Allocated at once, it usually gets extents that huge pages can map. */
+	if (mapped && fallocate(fd, 0, 0, wal_segment_size) != 0 && errno != EOPNOTSUPP)
+		return false;
+	return mapped || wal_init_zero ? walspeed_blank_fill(fd, 0, true) : walspeed_blank_fill_sparse(fd);
 }
 
 /* Names the file as the first missing segment, if its timeline is still being written. */
@@ -245,13 +201,12 @@ create_segment(XLogSegNo segno, TimeLineID tli)
 	if (walspeed_armed() && walspeed_engine_bypasses_cache())
 		flags |= O_DIRECT;
 
-	/* Crash recovery removes files of this name. */
-	snprintf(tmppath, sizeof(tmppath), XLOGDIR "/xlogtemp.%d", MyProcPid);
+	walspeed_segment_temporary_path(tmppath);
 	fd = BasicOpenFile(tmppath, flags);
-	if (fd >= 0 && fill_segment(fd) && flush_segment(fd))
+	if (fd >= 0 && fill_segment(fd) && walspeed_blank_flush(fd))
 		installed = install_segment(tmppath, segno, tli);
 	else if (!ShutdownRequestPending)
-		back_off(strerror(errno));
+		walspeed_prealloc_back_off(strerror(errno));
 
 	if (fd >= 0)
 		close(fd);
@@ -270,6 +225,22 @@ release_segment(const WritePoint *point)
 		return false;
 	seen_upto = 0;
 	return walspeed_segment_remove_unused(created_upto--, point->tli);
+}
+
+bool
+walspeed_prealloc_due(XLogSegNo segno)
+{
+	uint64		wanted = walspeed_prealloc_segments(walspeed_preallocate_mb, rate, wal_segment_size);
+	uint64		soon = walspeed_prealloc_segments(-1, rate, wal_segment_size);
+
+	return segno <= walspeed_xlog_flushed() / wal_segment_size + Min(wanted, soon) &&
+		walspeed_now_ns() / NS_PER_MS >= paused_until_ms;
+}
+
+bool
+walspeed_prealloc_left_blank(XLogSegNo segno)
+{
+	return last_point.primary && segno >= created_from && segno <= created_upto;
 }
 
 long
@@ -306,7 +277,7 @@ walspeed_prealloc_step(void)
 	if (seen_upto >= wanted || now_ms < paused_until_ms || !below_max_wal_size())
 		return poll_ms;
 	if (!have_space_for(wal_segment_size))
-		back_off("the volume is nearly full");
+		walspeed_prealloc_back_off("the volume is nearly full");
 	else if (create_segment(seen_upto + 1, point.tli))
 		return 0;
 	return poll_ms;

@@ -8,7 +8,17 @@
 #ifndef WALSPEED_PREALLOC_H
 #define WALSPEED_PREALLOC_H
 
-/* The worker's job. */
+#include "access/xlogdefs.h"
+
+/* All of these run in the worker. */
 extern long walspeed_prealloc_step(void);
+
+/* For an engine with more to do to a segment: is it to be ready by now? */
+extern bool walspeed_prealloc_due(XLogSegNo segno);
+
+/* Did this process create it? Then it is durably blank until WAL reaches it. */
+extern bool walspeed_prealloc_left_blank(XLogSegNo segno);
+
+extern void walspeed_prealloc_back_off(const char *reason);
 
 #endif							/* WALSPEED_PREALLOC_H */

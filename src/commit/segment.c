@@ -28,6 +28,7 @@ typedef struct SegmentPool
 {
 	/* Held to create or remove a segment. Taken before ControlFileLock. */
 	LWLock		lock;
+	XLogSegNo	pinned;
 
 	/* On a primary, the unwritten segments up to here durably exist. */
 	pg_atomic_uint64 ready;
@@ -49,6 +50,7 @@ walspeed_segment_shmem_init(void)
 	pool = ShmemInitStruct("walspeed segments", sizeof(SegmentPool), &found);
 	LWLockInitialize(&pool->lock, LWLockNewTrancheId());
 	LWLockRegisterTranche(pool->lock.tranche, "WalspeedSegment");
+	pool->pinned = 0;
 	pg_atomic_init_u64(&pool->ready, 0);
 }
 
@@ -104,7 +106,15 @@ walspeed_segment_set_ready(XLogSegNo segno)
 	pg_atomic_monotonic_advance_u64(&pool->ready, segno);
 }
 
-/* Opens a segment that holds reserved WAL, creating it if nobody has. */
+void
+walspeed_segment_pin(XLogSegNo segno)
+{
+	walspeed_segment_lock();
+	pool->pinned = segno;
+	walspeed_segment_unlock();
+}
+
+/* Opens a segment that is pinned or holds reserved WAL, creating it if nobody has. */
 int
 walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags)
 {
@@ -155,7 +165,7 @@ walspeed_segment_remove_unused(XLogSegNo segno, TimeLineID tli)
 	 * ready, and so waits for the lock before opening it.
 	 */
 	pg_atomic_write_membarrier_u64(&pool->ready, 0);
-	if (walspeed_xlog_insert_end() / wal_segment_size < segno)
+	if (walspeed_xlog_insert_end() / wal_segment_size < segno && pool->pinned < segno)
 		removed = durable_unlink(path, LOG) == 0;
 	walspeed_segment_unlock();
 	return removed;

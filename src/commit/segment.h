@@ -8,6 +8,8 @@
 #ifndef WALSPEED_SEGMENT_H
 #define WALSPEED_SEGMENT_H
 
+#include <unistd.h>
+
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 
@@ -22,7 +24,15 @@ walspeed_segment_mark_blank(char *first_page, bool marked)
 	((XLogLongPageHeader) first_page)->xlp_seg_size = marked ? wal_segment_size : 0;
 }
 
-/* For engines. */
+/* Crash recovery removes files of this name. */
+static inline void
+walspeed_segment_temporary_path(char *path)
+{
+	snprintf(path, MAXPGPATH, XLOGDIR "/xlogtemp.%d", (int) getpid());
+}
+
+/* For engines. A segment that is pinned, or lies before one, is not removed as unused. */
+extern void walspeed_segment_pin(XLogSegNo segno);
 extern int	walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags);
 
 /* For the worker, which holds the lock while it adds or removes a segment. */

@@ -55,10 +55,39 @@ walspeed_xlog_publish(XLogRecPtr upto)
 	pg_atomic_monotonic_advance_u64(&XLogCtl->logFlushResult, upto);
 }
 
-/*
- * Archiving, archive_timeout and max_wal_size all hang on this. It precedes
- * publishing, so that no checkpoint can recycle the segment first.
- */
+/* The last page would stay valid there, and WAL senders would ship its zeros. */
+void
+walspeed_xlog_forget_buffers(void)
+{
+	for (int i = 0; i <= XLogCtl->XLogCacheBlck; i++)
+		pg_atomic_write_u64(&XLogCtl->xlblocks[i], InvalidXLogRecPtr);
+}
+
+void
+walspeed_xlog_advertise(XLogRecPtr progress)
+{
+	WALInsertLockUpdateInsertingAt(progress);
+}
+
+/* Another inserter may already be storing what follows the header. */
+void
+walspeed_xlog_stamp_page(char *page, XLogRecPtr address)
+{
+	XLogLongPageHeaderData header;
+
+	memset(&header, 0, sizeof(header));
+	header.std.xlp_magic = XLOG_PAGE_MAGIC;
+	header.std.xlp_info = (XLogCtl->Insert.runningBackups == 0 ? XLP_BKP_REMOVABLE : 0) |
+		(address % wal_segment_size == 0 ? XLP_LONG_HEADER : 0);
+	header.std.xlp_tli = XLogCtl->InsertTimeLineID;
+	header.std.xlp_pageaddr = address;
+	header.xlp_sysid = GetSystemIdentifier();
+	header.xlp_seg_size = wal_segment_size;
+	header.xlp_xlog_blcksz = XLOG_BLCKSZ;
+	memcpy(page, &header, XLogPageHeaderSize(&header.std));
+}
+
+/* Archiving, archive_timeout and max_wal_size all hang on this. */
 void
 walspeed_xlog_finish_segment(XLogSegNo segno, TimeLineID tli)
 {

@@ -28,9 +28,14 @@ extern char *walspeed_xlog_buffer(XLogRecPtr ptr, Size *contiguous);
 
 /*
  * "upto" must end a record or a page, because WAL senders cut messages there.
- * Calls must not run concurrently; they may hold a spinlock.
+ * Neither position ever goes back. The caller may hold a spinlock.
  */
 extern void walspeed_xlog_publish(XLogRecPtr upto);
+
+/* For an engine that replaces the buffers. The last two need an insertion lock. */
+extern void walspeed_xlog_forget_buffers(void);
+extern void walspeed_xlog_advertise(XLogRecPtr progress);
+extern void walspeed_xlog_stamp_page(char *page, XLogRecPtr address);
 
 extern void walspeed_xlog_finish_segment(XLogSegNo segno, TimeLineID tli);
 extern void walspeed_xlog_prepare_buffers(void);

@@ -9,10 +9,12 @@
 
 #include <limits.h>
 
+#include "lib/stringinfo.h"
 #include "nodes/pg_list.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
 #include "walspeed/core/settings.h"
+#include "walspeed/os/pmem_sim.h"
 
 #define PREFIX "walspeed."
 
@@ -26,10 +28,15 @@ typedef struct GivenSetting
 int			walspeed_engine_setting = WALSPEED_ENGINE_AUTO;
 int			walspeed_preallocate_mb = -1;
 bool		walspeed_padding = true;
+char	   *walspeed_ring_directory;
+int			walspeed_ring_size_mb = 256;
+bool		walspeed_pmem_emulation = false;
 
 static const struct config_enum_entry engine_options[] = {
 	{"auto", WALSPEED_ENGINE_AUTO, false},
 	{"disk", WALSPEED_ENGINE_DISK, false},
+	{"mapped", WALSPEED_ENGINE_MAPPED, false},
+	{"ring", WALSPEED_ENGINE_RING, false},
 	{"stock", WALSPEED_ENGINE_STOCK, false},
 	{NULL, 0, false}
 };
@@ -47,6 +54,14 @@ static const struct config_enum_entry fault_options[] = {
 	{"no_scrub", WALSPEED_FAULT_NO_SCRUB, false},
 	{"no_scrub_flush", WALSPEED_FAULT_NO_SCRUB_FLUSH, false},
 	{"no_salvage_flush", WALSPEED_FAULT_NO_SALVAGE_FLUSH, false},
+	{"no_store_fence", WALSPEED_FAULT_NO_STORE_FENCE, false},
+	{"own_lines_only", WALSPEED_FAULT_OWN_LINES_ONLY, false},
+	{"no_segment_zeroing", WALSPEED_FAULT_NO_SEGMENT_ZEROING, false},
+	{"no_zero_flush", WALSPEED_FAULT_NO_ZERO_FLUSH, false},
+	{"no_header_flush", WALSPEED_FAULT_NO_HEADER_FLUSH, false},
+	{"no_drain_flush", WALSPEED_FAULT_NO_DRAIN_FLUSH, false},
+	{"no_replay_flush", WALSPEED_FAULT_NO_REPLAY_FLUSH, false},
+	{"no_fence_flush", WALSPEED_FAULT_NO_FENCE_FLUSH, false},
 	{NULL, 0, false}
 };
 #endif
@@ -83,6 +98,21 @@ collect_given_settings(void)
 	return given;
 }
 
+static const char *
+list_settings(void)
+{
+	StringInfoData text;
+	int			count;
+	struct config_generic **all = get_guc_variables(&count);
+
+	initStringInfo(&text);
+	for (int i = 0; i < count; i++)
+		if (strncmp(all[i]->name, PREFIX, strlen(PREFIX)) == 0 &&
+			!(all[i]->flags & (GUC_CUSTOM_PLACEHOLDER | GUC_NOT_IN_SAMPLE)))
+			appendStringInfo(&text, "%s\"%s\"", text.len > 0 ? ", " : "", all[i]->name);
+	return text.data;
+}
+
 /*
  * PostgreSQL would warn and carry on with the default, leaving the operator to
  * believe in a setting that is not in force.
@@ -97,7 +127,7 @@ check_given_setting(const GivenSetting *setting)
 				errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("unrecognized configuration parameter \"%s\" with value \"%s\"",
 					   setting->name, setting->value),
-				errhint("Correct or remove it. The walspeed settings are \"walspeed.engine\", \"walspeed.padding\" and \"walspeed.preallocate\"."));
+				errhint("Correct or remove it. The walspeed settings are %s.", list_settings()));
 
 	/* Defining the variable has already warned of the reason. */
 	if (set_config_option(setting->name, setting->value, PGC_POSTMASTER,
@@ -116,7 +146,7 @@ walspeed_settings_define(void)
 
 	DefineCustomEnumVariable("walspeed.engine",
 							 "Selects the code that writes WAL.",
-							 "The engines are \"disk\" and \"stock\"; \"auto\" chooses one.",
+							 "The engines are \"disk\", \"mapped\", \"ring\" and \"stock\"; \"auto\" chooses one.",
 							 &walspeed_engine_setting,
 							 WALSPEED_ENGINE_AUTO, engine_options,
 							 PGC_POSTMASTER, 0, NULL, NULL, NULL);
@@ -132,7 +162,31 @@ walspeed_settings_define(void)
 							 &walspeed_padding,
 							 true,
 							 PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomStringVariable("walspeed.ring_directory",
+							   "Sets the directory that holds the ring.",
+							   "It must lie outside the data directory, where a relative path starts.",
+							   &walspeed_ring_directory,
+							   "",
+							   PGC_POSTMASTER, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
+	DefineCustomIntVariable("walspeed.ring_size",
+							"Sets the size of the ring.",
+							"It may be from 16MB to 1TB.",
+							&walspeed_ring_size_mb,
+							256, 16, 1024 * 1024,
+							PGC_POSTMASTER, GUC_UNIT_MB, NULL, NULL, NULL);
+	DefineCustomBoolVariable("walspeed.pmem_emulation",
+							 "Treats tmpfs as persistent memory, for tests.",
+							 "With \"on\", commits there are not durable; \"off\" is safe.",
+							 &walspeed_pmem_emulation,
+							 false,
+							 PGC_POSTMASTER, 0, NULL, NULL, NULL);
 #ifdef USE_INJECTION_POINTS
+	DefineCustomStringVariable("walspeed.debug_pmem_shadow",
+							   "Sets the directory of the persistent-memory simulator.",
+							   "It must exist. An empty string turns the simulator off.",
+							   &walspeed_pmem_sim_directory,
+							   "",
+							   PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
 	DefineCustomEnumVariable("walspeed.debug_fault",
 							 "Leaves out one protection, for testing the tests.",
 							 "Any value but \"none\" can lose data.",

@@ -12,6 +12,8 @@ typedef enum WalspeedEngineSetting
 {
 	WALSPEED_ENGINE_AUTO,
 	WALSPEED_ENGINE_DISK,
+	WALSPEED_ENGINE_MAPPED,
+	WALSPEED_ENGINE_RING,
 	WALSPEED_ENGINE_STOCK,
 } WalspeedEngineSetting;
 
@@ -27,9 +29,17 @@ typedef enum WalspeedFault
 	WALSPEED_FAULT_NO_SCRUB,
 	WALSPEED_FAULT_NO_SCRUB_FLUSH,
 	WALSPEED_FAULT_NO_SALVAGE_FLUSH,
+	WALSPEED_FAULT_NO_STORE_FENCE,
+	WALSPEED_FAULT_OWN_LINES_ONLY,
+	WALSPEED_FAULT_NO_SEGMENT_ZEROING,
+	WALSPEED_FAULT_NO_ZERO_FLUSH,
+	WALSPEED_FAULT_NO_HEADER_FLUSH,
+	WALSPEED_FAULT_NO_DRAIN_FLUSH,
+	WALSPEED_FAULT_NO_REPLAY_FLUSH,
+	WALSPEED_FAULT_NO_FENCE_FLUSH,
 } WalspeedFault;
 
-#ifdef USE_INJECTION_POINTS
+#if defined(USE_INJECTION_POINTS) && !defined(FRONTEND)
 extern int	walspeed_debug_fault;
 #define WALSPEED_FAULT(name) (walspeed_debug_fault == WALSPEED_FAULT_##name)
 #else
@@ -48,6 +58,9 @@ typedef enum WalspeedTunable
 extern int	walspeed_engine_setting;
 extern int	walspeed_preallocate_mb;	/* -1 is automatic */
 extern bool walspeed_padding;
+extern char *walspeed_ring_directory;
+extern int	walspeed_ring_size_mb;
+extern bool walspeed_pmem_emulation;
 
 extern void walspeed_settings_define(void);
 extern bool walspeed_may_tune(WalspeedTunable tunable);

@@ -32,6 +32,10 @@ const char *const walspeed_counter_names[WALSPEED_NUM_COUNTERS] = {
 	[WALSPEED_SEGMENTS_CREATED_INLINE] = "segments_created_inline",
 	[WALSPEED_PREALLOCATION_BACKOFFS] = "preallocation_backoffs",
 	[WALSPEED_STALE_BYTES_ERASED] = "stale_bytes_erased",
+	[WALSPEED_SEGMENTS_PREPARED] = "segments_prepared",
+	[WALSPEED_SEGMENTS_PREPARED_INLINE] = "segments_prepared_inline",
+	[WALSPEED_RING_DRAINS] = "ring_drains",
+	[WALSPEED_RING_STALLS] = "ring_stalls",
 };
 
 Size

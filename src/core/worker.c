@@ -13,6 +13,7 @@
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
+#include "storage/ipc.h"
 #include "storage/latch.h"
 #include "storage/proc.h"
 #include "storage/shmem.h"
@@ -57,14 +58,27 @@ walspeed_worker_shmem_init(void)
 	pg_atomic_init_u32(worker_proc_number, INVALID_PROC_NUMBER);
 }
 
-/* Safe in a critical section. A stale number only wakes someone for nothing. */
-void
+bool
+walspeed_worker_is_running(void)
+{
+	return (ProcNumber) pg_atomic_read_u32(worker_proc_number) != INVALID_PROC_NUMBER;
+}
+
+/* Safe in a critical section. Returns false if there is no worker. */
+bool
 walspeed_worker_wake(void)
 {
 	ProcNumber	number = pg_atomic_read_u32(worker_proc_number);
 
 	if (number != INVALID_PROC_NUMBER)
 		SetLatch(&GetPGProcByNumber(number)->procLatch);
+	return number != INVALID_PROC_NUMBER;
+}
+
+static void
+sign_off(int code, Datum arg)
+{
+	pg_atomic_write_u32(worker_proc_number, INVALID_PROC_NUMBER);
 }
 
 void
@@ -75,6 +89,7 @@ walspeed_worker_main(Datum arg)
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
 	BackgroundWorkerUnblockSignals();
+	on_shmem_exit(sign_off, 0);
 	pg_atomic_write_u32(worker_proc_number, MyProcNumber);
 
 	for (;;)

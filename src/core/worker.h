@@ -14,6 +14,7 @@ typedef long (*WalspeedJob) (void);
 extern void walspeed_worker_register(WalspeedJob job);
 extern Size walspeed_worker_shmem_size(void);
 extern void walspeed_worker_shmem_init(void);
-extern void walspeed_worker_wake(void);
+extern bool walspeed_worker_is_running(void);
+extern bool walspeed_worker_wake(void);
 
 #endif							/* WALSPEED_WORKER_H */

@@ -14,7 +14,9 @@
 #include "executor/spi.h"
 #include "funcapi.h"
 #include "utils/builtins.h"
+#include "utils/pg_lsn.h"
 #include "walspeed/commit/engine.h"
+#include "walspeed/commit/medium.h"
 #include "walspeed/core/stats.h"
 
 PG_MODULE_MAGIC_EXT(.name = "walspeed",.version = PG_VERSION);
@@ -59,9 +61,19 @@ pg_stat_get_walspeed(PG_FUNCTION_ARGS)
 		uint32		block_size;
 		WalspeedMethod method = walspeed_engine->method(&block_size);
 
+		set_column(&row, "medium", TEXTOID, CStringGetTextDatum(walspeed_medium_name()));
 		set_column(&row, "sync_method", TEXTOID, CStringGetTextDatum(walspeed_sync_name(method.sync)));
 		set_column(&row, "direct_io", BOOLOID, BoolGetDatum(method.direct));
 		set_column(&row, "block_size", INT4OID, Int32GetDatum(block_size));
+	}
+	if (walspeed_engine && walspeed_engine->backlog)
+	{
+		WalspeedBacklog backlog;
+
+		if (walspeed_engine->backlog(&backlog))
+			set_column(&row, "drained_lsn", LSNOID, LSNGetDatum(backlog.drained));
+		set_column(&row, "ring_bytes", INT8OID, Int64GetDatum(backlog.capacity));
+		set_column(&row, "ring_used_bytes", INT8OID, Int64GetDatum(backlog.used));
 	}
 	for (int i = 0; i < WALSPEED_NUM_COUNTERS; i++)
 		set_column(&row, walspeed_counter_names[i], INT8OID,

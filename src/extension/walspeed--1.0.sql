@@ -2,6 +2,7 @@
 
 CREATE FUNCTION pg_stat_get_walspeed(
     OUT engine text,
+    OUT medium text,
     OUT sync_method text,
     OUT direct_io boolean,
     OUT block_size integer,
@@ -19,7 +20,14 @@ CREATE FUNCTION pg_stat_get_walspeed(
     OUT segments_preallocated bigint,
     OUT segments_created_inline bigint,
     OUT preallocation_backoffs bigint,
-    OUT stale_bytes_erased bigint)
+    OUT stale_bytes_erased bigint,
+    OUT segments_prepared bigint,
+    OUT segments_prepared_inline bigint,
+    OUT ring_drains bigint,
+    OUT ring_stalls bigint,
+    OUT ring_bytes bigint,
+    OUT ring_used_bytes bigint,
+    OUT drained_lsn pg_lsn)
 AS 'MODULE_PATHNAME'
 LANGUAGE C VOLATILE PARALLEL RESTRICTED;
 

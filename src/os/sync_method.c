@@ -30,6 +30,8 @@ walspeed_sync_name(WalspeedSync sync)
 		[WALSPEED_SYNC_OPEN_SYNC] = "open_sync",
 		[WALSPEED_SYNC_OPEN_DATASYNC] = "open_datasync",
 		[WALSPEED_SYNC_OPEN_DIRECT] = "open_direct",
+		[WALSPEED_SYNC_MSYNC] = "msync",
+		[WALSPEED_SYNC_CACHE_FLUSH] = "cache_flush",
 	};
 
 	return names[sync];

@@ -3,7 +3,6 @@
  * disk.c
  *	  The commit engine for ordinary disks.
  *
- * method.c        how to write: chosen at startup, or by the operator
  * pipeline.c      what a process does to get its WAL written
  * schedule.c      who writes what, and when it counts as durable
  * group_policy.c  whether a commit should wait for company, or pad
@@ -13,25 +12,40 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "walspeed/commit/disk/disk.h"
-#include "walspeed/commit/disk/method.h"
 #include "walspeed/commit/disk/pipeline.h"
 #include "walspeed/commit/disk/schedule.h"
+#include "walspeed/commit/method.h"
+#include "walspeed/commit/segment.h"
 
 static void
 disk_shmem_init(void)
 {
-	walspeed_disk_method_choose();
+	char		scratch[MAXPGPATH];
+
+	walspeed_segment_temporary_path(scratch);
+	walspeed_method_choose(scratch, wal_level >= WAL_LEVEL_LOGICAL);
 	walspeed_schedule_shmem_init();
+}
+
+static const char *
+disk_describe(void)
+{
+	uint32		block_size;
+
+	(void) walspeed_method(&block_size);
+	return walspeed_method_describe(block_size);
 }
 
 const WalspeedEngine walspeed_disk_engine = {
 	.name = "disk",
+	.delays_commits = true,
 	.shmem_size = walspeed_schedule_shmem_size,
 	.shmem_init = disk_shmem_init,
-	.describe = walspeed_disk_method_describe,
-	.method = walspeed_disk_method,
-	.refuse_open_direct = walspeed_disk_refuse_open_direct,
+	.describe = disk_describe,
+	.method = walspeed_method,
+	.refuse_open_direct = walspeed_method_refuse_open_direct,
 	.arm = walspeed_schedule_arm,
 	.flush = walspeed_pipeline_flush,
 	.write = walspeed_pipeline_write,

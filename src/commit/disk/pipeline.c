@@ -14,13 +14,11 @@
 #include "miscadmin.h"
 #include "replication/syncrep.h"
 #include "replication/walsender.h"
-#include "storage/proc.h"
-#include "storage/procarray.h"
 #include "utils/wait_event.h"
-#include "walspeed/commit/disk/method.h"
 #include "walspeed/commit/disk/pipeline.h"
 #include "walspeed/commit/disk/schedule.h"
 #include "walspeed/commit/engine.h"
+#include "walspeed/commit/method.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
@@ -105,7 +103,7 @@ do_write(const WalspeedStep *step)
 	}
 	wake(walspeed_schedule_written(step, end_ns - start_ns, end_ns));
 	if (ends_segment)
-		walspeed_worker_wake();
+		(void) walspeed_worker_wake();
 }
 
 /*
@@ -127,7 +125,7 @@ serve(WalspeedRequest *request)
 	bool		wrote = false;
 
 	Assert(CritSectionCount > 0);
-	request->method = walspeed_disk_method(&request->block_size);
+	request->method = walspeed_method(&request->block_size);
 	request->may_overlap = request->is_commit && may_overlap(request->method);
 	do
 	{
@@ -154,7 +152,7 @@ fixed_delay_ns(void)
 		return 0;
 	if (walspeed_may_tune(WALSPEED_TUNE_COMMIT_DELAY))
 		return -1;
-	return CommitDelay > 0 && MinimumActiveBackends(CommitSiblings) ? CommitDelay * NS_PER_US : 0;
+	return walspeed_engine_commit_delay() * NS_PER_US;
 }
 
 void
@@ -164,18 +162,11 @@ walspeed_pipeline_flush(XLogRecPtr upto, XLogRecPtr ready)
 
 	request.target = ready - upto <= WALSPEED_RIDE_ALONG_BYTES ? ready : upto;
 
-	/*
-	 * Only transactions set this flag. So nothing pads after a shutdown
-	 * checkpoint, and a flush for the sake of a data page is not delayed.
-	 */
-	request.is_commit = (MyProc->delayChkptFlags & DELAY_CHKPT_START) != 0;
+	request.is_commit = walspeed_engine_is_committing();
 
 	serve(&request);
 	if (request.is_commit)
-	{
 		walspeed_schedule_committed(&request, walspeed_now_ns());
-		walspeed_count(WALSPEED_COMMITS, 1);
-	}
 }
 
 /* Every write is a durable one, which is what lets writer.c trust its flushes. */
@@ -192,7 +183,7 @@ walspeed_pipeline_background(void)
 {
 	WalspeedWrite zeros;
 
-	zeros.method = walspeed_disk_method(&zeros.block_size);
+	zeros.method = walspeed_method(&zeros.block_size);
 	if (walspeed_schedule_begin_zeroing(&zeros))
 	{
 		walspeed_writer_write(&zeros);

@@ -39,9 +39,6 @@
 
 #define WALSPEED_MAX_BATCHES 8
 
-/* How much of other clients' later WAL a commit takes along. */
-#define WALSPEED_RIDE_ALONG_BYTES (32 * 1024)
-
 /* One caller's need. Padding can need a buffer, so one may arise within another. */
 typedef struct WalspeedRequest
 {

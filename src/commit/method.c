@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * method.c
- *	  Decides how the disk engine makes a write durable.
+ *	  Decides how a write to a block device is made durable.
  *
  * The postmaster examines the storage once, and its children inherit the result.
  *
@@ -13,12 +13,11 @@
 #include <unistd.h>
 
 #include "access/xlog.h"
-#include "access/xlog_internal.h"
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
 #include "storage/fd.h"
 #include "utils/memutils.h"
-#include "walspeed/commit/disk/method.h"
+#include "walspeed/commit/method.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/seams.h"
@@ -107,10 +106,9 @@ measure(const char *path)
 }
 
 void
-walspeed_disk_method_choose(void)
+walspeed_method_choose(const char *path, bool decoded)
 {
 	MemoryContext old_context;
-	char		path[MAXPGPATH];
 	int			fd;
 
 	if (automatic_reason != NULL)
@@ -118,8 +116,6 @@ walspeed_disk_method_choose(void)
 	old_context = MemoryContextSwitchTo(TopMemoryContext);
 	automatic_reason = makeStringInfo();
 
-	/* Crash recovery removes files of this name. */
-	snprintf(path, sizeof(path), XLOGDIR "/xlogtemp.%d", (int) getpid());
 	fd = BasicOpenFile(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC);
 	if (fd < 0)
 	{
@@ -137,7 +133,7 @@ walspeed_disk_method_choose(void)
 	}
 	if (!device.direct_io)
 		why_buffered = device.needs_flush;
-	else if (wal_level >= WAL_LEVEL_LOGICAL && !direct_io_requested())
+	else if (decoded && !direct_io_requested())
 		why_buffered = "logical decoding reads WAL back";
 
 	automatic.direct = direct_io_requested();
@@ -147,14 +143,20 @@ walspeed_disk_method_choose(void)
 	MemoryContextSwitchTo(old_context);
 }
 
+const WalspeedDevice *
+walspeed_method_device(void)
+{
+	return &device;
+}
+
 const char *
-walspeed_disk_refuse_open_direct(void)
+walspeed_method_refuse_open_direct(void)
 {
 	return device.needs_flush;
 }
 
 WalspeedMethod
-walspeed_disk_method(uint32 *block_size)
+walspeed_method(uint32 *block_size)
 {
 	WalspeedMethod method = {WALSPEED_SYNC_FSYNC, direct_io_requested()};
 
@@ -176,11 +178,11 @@ walspeed_disk_method(uint32 *block_size)
 }
 
 const char *
-walspeed_disk_method_describe(void)
+walspeed_method_describe(uint32 block_size)
 {
 	StringInfoData text;
-	uint32		block_size;
-	WalspeedMethod method = walspeed_disk_method(&block_size);
+	uint32		device_block_size;
+	WalspeedMethod method = walspeed_method(&device_block_size);
 	const char *reason = automatic_reason->data;
 
 	if (!enableFsync)

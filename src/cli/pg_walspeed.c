@@ -1,0 +1,167 @@
+/*-------------------------------------------------------------------------
+ *
+ * pg_walspeed.c
+ *	  The operator's tool.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres_fe.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/file_perm.h"
+#include "common/logging.h"
+#include "getopt_long.h"
+#include "walspeed/cli/ring_commands.h"
+
+typedef struct Command
+{
+	const char *name;
+	WalspeedExit (*run) (const char *ring_path);
+	bool		writes;
+	bool		needs_force;
+} Command;
+
+static const Command commands[] = {
+	{"status", walspeed_status, false, false},
+	{"drain", walspeed_drain, true, false},
+	{"discard", walspeed_discard, true, true},
+};
+
+static const char *progname;
+
+static void
+usage(void)
+{
+	printf("%s examines and drains the WAL ring of a stopped server.\n\n", progname);
+	printf("Usage:\n");
+	printf("  %s status  [-D DATADIR] [--ring FILE]\n", progname);
+	printf("  %s drain   [-D DATADIR] [--ring FILE]\n", progname);
+	printf("  %s discard [-D DATADIR] [--ring FILE] --force\n", progname);
+	printf("\nCommands:\n");
+	printf("  status                 say whether a ring must be drained; changes nothing\n");
+	printf("  drain                  copy the ring's WAL to pg_wal, so that stock can start\n");
+	printf("  discard                give up the commits of a lost or damaged ring\n");
+	printf("\nOptions:\n");
+	printf("  -D, --pgdata=DATADIR   data directory (default: PGDATA)\n");
+	printf("  -f, --force            confirm that commits may be lost\n");
+	printf("      --ring=FILE        the ring, if it is not where the server left it\n");
+	printf("  -V, --version          output version information, then exit\n");
+	printf("  -?, --help             show this help, then exit\n");
+	printf("\nExit status:\n");
+	printf("  0  no ring needs to be drained, or none does any more\n");
+	printf("  1  error\n");
+	printf("  2  a ring needs to be drained\n");
+	printf("  3  the server is running\n");
+	printf("  4  the ring is missing, damaged, stale, locked or another cluster's\n");
+}
+
+pg_noreturn static void
+try_help(void)
+{
+	pg_log_error_hint("Try \"%s --help\" for more information.", progname);
+	exit(WALSPEED_EXIT_ERROR);
+}
+
+static const Command *
+find_command(int count, char **words)
+{
+	if (count == 0)
+		pg_log_error("no command specified");
+	else if (count > 1)
+		pg_log_error("too many command-line arguments (first is \"%s\")", words[1]);
+	else
+	{
+		for (int i = 0; i < lengthof(commands); i++)
+			if (strcmp(words[0], commands[i].name) == 0)
+				return &commands[i];
+		pg_log_error("unrecognized command \"%s\"", words[0]);
+	}
+	try_help();
+}
+
+static void
+enter_data_directory(const char *path, const Command *command)
+{
+	struct stat st;
+
+	if (chdir(path) != 0 || stat(".", &st) != 0)
+		pg_fatal("could not change directory to \"%s\": %m", path);
+	if (access("global/pg_control", R_OK) != 0)
+		pg_fatal("\"%s\" is not a data directory that can be read: global/pg_control: %m", path);
+
+	/* The server could not use segments that another user had created. */
+	if (command->writes && st.st_uid != geteuid())
+	{
+		pg_log_error("data directory \"%s\" belongs to another user", path);
+		pg_log_error_hint("Run %s as the user who runs the server.", progname);
+		exit(WALSPEED_EXIT_ERROR);
+	}
+	SetDataDirectoryCreatePerm(st.st_mode);
+	umask(pg_mode_mask);
+}
+
+int
+main(int argc, char **argv)
+{
+	static const struct option options[] = {
+		{"pgdata", required_argument, NULL, 'D'},
+		{"force", no_argument, NULL, 'f'},
+		{"ring", required_argument, NULL, 1},
+		{NULL, 0, NULL, 0}
+	};
+	const char *data_directory = getenv("PGDATA");
+	const char *ring_path = NULL;
+	const Command *command;
+	bool		force = false;
+	int			option;
+
+	pg_logging_init(argv[0]);
+	progname = get_progname(argv[0]);
+	for (int i = 1; i < Min(argc, 3); i++)
+	{
+		if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-?") == 0)
+		{
+			usage();
+			return 0;
+		}
+		if (strcmp(argv[i], "--version") == 0 || strcmp(argv[i], "-V") == 0)
+		{
+			puts("pg_walspeed (PostgreSQL) " PG_VERSION);
+			return 0;
+		}
+	}
+
+	while ((option = getopt_long(argc, argv, "D:f", options, NULL)) != -1)
+	{
+		if (option == 'D')
+			data_directory = optarg;
+		else if (option == 'f')
+			force = true;
+		else if (option == 1)
+			ring_path = make_absolute_path(optarg);
+		else
+			try_help();
+	}
+	command = find_command(argc - optind, argv + optind);
+	if (data_directory == NULL || data_directory[0] == '\0')
+	{
+		pg_log_error("no data directory specified, and PGDATA is not set");
+		try_help();
+	}
+	if (force && !command->needs_force)
+	{
+		pg_log_error("\"%s\" does not take --force", command->name);
+		try_help();
+	}
+	if (command->needs_force && !force)
+	{
+		pg_log_error("discarding a ring loses commits, and can leave the cluster corrupt");
+		pg_log_error_hint("Restore a backup or fail over if you can. Otherwise copy the data directory, and add --force.");
+		return WALSPEED_EXIT_ERROR;
+	}
+
+	enter_data_directory(data_directory, command);
+	return command->run(ring_path);
+}

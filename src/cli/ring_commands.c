@@ -1,0 +1,260 @@
+/*-------------------------------------------------------------------------
+ *
+ * ring_commands.c
+ *	  The commands of pg_walspeed that act on a ring.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres_fe.h"
+
+#include <signal.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "common/controldata_utils.h"
+#include "common/logging.h"
+#include "walspeed/cli/ring_commands.h"
+#include "walspeed/commit/ring/locate.h"
+#include "walspeed/commit/ring/replay.h"
+#include "walspeed/commit/ring/verify.h"
+
+typedef enum Finding
+{
+	FOUND_SERVER,
+	FOUND_NO_RING,
+	FOUND_BACKUP,				/* a fence that was copied along with an
+								 * online backup */
+	FOUND_RING,					/* locked, and sound up to "end" */
+	FOUND_PROBLEM,
+} Finding;
+
+static ControlFileData *control;
+static WalspeedRingFile ring = {.fd = -1};
+static WalspeedRingCursor end;
+static WalspeedRingProblem problem;
+static long server_pid;
+
+static bool
+server_is_running(void)
+{
+	FILE	   *file = fopen("postmaster.pid", "r");
+
+	if (file == NULL)
+		return false;
+
+	/* A single-user server's is negative. */
+	server_pid = fscanf(file, "%ld", &server_pid) == 1 ? labs(server_pid) : 0;
+	fclose(file);
+	return server_pid > 0 && server_pid != getpid() && server_pid != getppid() &&
+		(kill(server_pid, 0) == 0 || errno == EPERM);
+}
+
+static void
+read_control_file(void)
+{
+	bool		crc_ok;
+
+	control = get_controlfile(".", &crc_ok);
+	if (!crc_ok || control->pg_control_version != PG_CONTROL_VERSION)
+		pg_fatal("file \"global/pg_control\" is corrupt, or is not of PostgreSQL %s", PG_MAJORVERSION);
+}
+
+/* With no fence to give the token, a ring must name this directory as its owner. */
+static Finding
+open_unfenced(const char *path, const WalspeedRingSearch *search)
+{
+	WalspeedRingOwner self;
+
+	if (!walspeed_ring_identify(&self, &problem) || !walspeed_ring_open(&ring, path, search, &problem))
+		return FOUND_PROBLEM;
+	if (!walspeed_ring_is_owned_by(&ring.header, &self))
+	{
+		walspeed_ring_fail(&problem, WALSPEED_RING_FOREIGN, "ring \"%s\" is another cluster's: it was last used by \"%s\"",
+						   ring.path, ring.header.owner.path);
+		return FOUND_PROBLEM;
+	}
+	return ring.header.state == WALSPEED_RING_ARMED || walspeed_fence_exists() ? FOUND_RING : FOUND_NO_RING;
+}
+
+static Finding
+open_ring(const char *path, bool wait)
+{
+	WalspeedRingSearch search = {NULL, -1, wait};
+	WalspeedFence fence;
+	WalspeedFence again;
+
+	if (!walspeed_fence_exists())
+		return path ? open_unfenced(path, &search) : FOUND_NO_RING;
+	if (access("backup_label", F_OK) == 0)
+		return FOUND_BACKUP;
+	if (!walspeed_fence_read(&fence, &problem))
+		return path && problem.kind == WALSPEED_RING_MISSING ? open_unfenced(path, &search) : FOUND_PROBLEM;
+	if (!walspeed_ring_locate(&ring, &fence, path, &search, &problem))
+		return FOUND_PROBLEM;
+
+	/* Whoever had the lock before us may have drained it. */
+	if (!walspeed_fence_exists())
+		return FOUND_NO_RING;
+	if (!walspeed_fence_read(&again, &problem) || !walspeed_ring_token_equal(&fence.token, &again.token))
+		pg_fatal("a server was started meanwhile");
+	return FOUND_RING;
+}
+
+/*
+ * A process id can be reused, after a reboot above all. So it counts only where
+ * the ring's lock does not show that no server is running.
+ */
+static Finding
+examine(const char *path)
+{
+	Finding		finding = open_ring(path, !server_is_running());
+
+	if (ring.fd < 0 && server_is_running())
+		return FOUND_SERVER;
+	read_control_file();
+	end = ring.header.drained;
+	if (finding == FOUND_RING && !walspeed_ring_verify(&ring, control, &end, &problem))
+		return FOUND_PROBLEM;
+	return finding;
+}
+
+static WalspeedExit
+report_problem(void)
+{
+	pg_log_error("%s", problem.cause);
+	pg_log_error_hint("%s", walspeed_ring_next_step(&problem));
+	return problem.kind == WALSPEED_RING_IO_ERROR ? WALSPEED_EXIT_ERROR : WALSPEED_EXIT_UNUSABLE;
+}
+
+static WalspeedExit
+refuse_while_running(void)
+{
+	pg_log_error("a server is running in this data directory (PID: %ld)", server_pid);
+	pg_log_error_hint("Stop it first; a clean stop drains the ring. If that process is not a server, remove \"postmaster.pid\".");
+	return WALSPEED_EXIT_RUNNING;
+}
+
+WalspeedExit
+walspeed_status(const char *ring_path)
+{
+	switch (examine(ring_path))
+	{
+		case FOUND_SERVER:
+			printf("state: running\nA server is running (PID: %ld), %s a ring.\n",
+				   server_pid, walspeed_fence_exists() ? "and depends on" : "and does not now depend on");
+			return WALSPEED_EXIT_RUNNING;
+		case FOUND_NO_RING:
+			printf("state: clear\nNo ring needs to be drained. Stock PostgreSQL can start here.\n");
+			return WALSPEED_EXIT_CLEAR;
+		case FOUND_BACKUP:
+			printf("state: needs drain\nThis is a restored backup, which needs no ring. Draining only lifts the fence.\n");
+			return WALSPEED_EXIT_NEEDS_DRAIN;
+		case FOUND_RING:
+			printf("state: needs drain\nring: %s\nWAL: %X/%X to %X/%X on timeline %u\n"
+				   "Start walspeed, or run \"pg_walspeed drain\" before starting stock PostgreSQL.\n",
+				   ring.path, LSN_FORMAT_ARGS(ring.header.drained.lsn), LSN_FORMAT_ARGS(end.lsn), ring.header.tli);
+			return WALSPEED_EXIT_NEEDS_DRAIN;
+		case FOUND_PROBLEM:
+			break;
+	}
+	if (problem.kind == WALSPEED_RING_IO_ERROR)
+		return report_problem();
+	printf("state: unusable\ncause: %s\n%s\n", problem.cause, walspeed_ring_next_step(&problem));
+	return WALSPEED_EXIT_UNUSABLE;
+}
+
+WalspeedExit
+walspeed_drain(const char *ring_path)
+{
+	XLogRecPtr	end_lsn;
+	bool		owned;
+
+	switch (examine(ring_path))
+	{
+		case FOUND_SERVER:
+			return refuse_while_running();
+		case FOUND_NO_RING:
+			printf("No ring needs to be drained.\n");
+			return WALSPEED_EXIT_CLEAR;
+		case FOUND_BACKUP:
+			if (!walspeed_fence_remove(&problem))
+				break;
+			printf("Lifted the fence of a restored backup, and left its ring alone.\n");
+			return WALSPEED_EXIT_CLEAR;
+		case FOUND_RING:
+			if (!walspeed_ring_replay(&ring, control, &end_lsn, &owned, &problem))
+				break;
+			printf("Drained ring \"%s\" from %X/%X to %X/%X. Stock PostgreSQL can start here.\n",
+				   ring.path, LSN_FORMAT_ARGS(ring.header.drained.lsn), LSN_FORMAT_ARGS(end_lsn));
+			if (!owned)
+				printf("The ring was only read, because it belongs to the data directory that was at \"%s\".\n",
+					   ring.header.owner.path);
+			return WALSPEED_EXIT_CLEAR;
+		case FOUND_PROBLEM:
+			break;
+	}
+	return report_problem();
+}
+
+/* Keeps the file for an expert, out of the way of the next ring. Another directory's stays put. */
+static bool
+set_aside_if_ours(void)
+{
+	WalspeedRingOwner self;
+	char		suffix[64];
+
+	if (!walspeed_ring_identify(&self, &problem))
+		return false;
+	if (ring.fd < 0 || !walspeed_ring_is_owned_by(&ring.header, &self))
+		return true;
+	snprintf(suffix, sizeof(suffix), "discarded-%lld", (long long) time(NULL));
+	if (!walspeed_ring_set_aside(&ring, suffix, &problem))
+		return false;
+	printf("Kept the ring as \"%s\".\n", ring.path);
+	return true;
+}
+
+WalspeedExit
+walspeed_discard(const char *ring_path)
+{
+	Finding		finding = examine(ring_path);
+	bool		fenced = walspeed_fence_exists();
+
+	if (finding == FOUND_SERVER)
+		return refuse_while_running();
+	if (finding == FOUND_NO_RING)
+	{
+		printf("No ring needs to be drained, so nothing was discarded.\n");
+		return WALSPEED_EXIT_CLEAR;
+	}
+	if (finding != FOUND_PROBLEM && fenced)
+	{
+		pg_log_error("nothing has to be given up, so nothing was discarded");
+		pg_log_error_hint("Run \"pg_walspeed drain\".");
+		return WALSPEED_EXIT_NEEDS_DRAIN;
+	}
+
+	/*
+	 * These pass, or are about some other file than the one that would be
+	 * given up.
+	 */
+	if (finding == FOUND_PROBLEM &&
+		(problem.kind == WALSPEED_RING_IO_ERROR || problem.kind == WALSPEED_RING_TOO_NEW ||
+		 (ring_path != NULL && (ring.fd < 0 || problem.kind == WALSPEED_RING_FOREIGN))))
+		return report_problem();
+
+	if (finding == FOUND_PROBLEM)
+		printf("Discarding, because %s.\n", problem.cause);
+	if (fenced && ring.fd >= 0 && end.lsn > ring.header.drained.lsn)
+	{
+		if (!walspeed_ring_salvage(&ring, end, &problem))
+			return report_problem();
+		printf("Saved the ring's WAL up to %X/%X.\n", LSN_FORMAT_ARGS(end.lsn));
+	}
+	if (!set_aside_if_ours() || !walspeed_fence_remove(&problem))
+		return report_problem();
+
+	pg_log_warning("commits may be lost, and data pages may be ahead of the WAL that is left");
+	pg_log_warning_hint("Start the server, dump its databases, and restore them into a new cluster. Rebuild its standbys.");
+	return WALSPEED_EXIT_CLEAR;
+}

@@ -1,0 +1,21 @@
+/*-------------------------------------------------------------------------
+ *
+ * choice.h
+ *	  Chooses the commit engine, and says why.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_CHOICE_H
+#define WALSPEED_CHOICE_H
+
+/* Returns whether an engine will be in force. Touches no file. */
+extern bool walspeed_engine_select(void);
+
+/* The choice is final only once the storage has been examined, in the second. */
+extern Size walspeed_choice_shmem_size(void);
+extern void walspeed_choice_shmem_init(void);
+
+/* In the startup process, before recovery. */
+extern void walspeed_choice_announce(void);
+
+#endif							/* WALSPEED_CHOICE_H */

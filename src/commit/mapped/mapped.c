@@ -1,0 +1,322 @@
+/*-------------------------------------------------------------------------
+ *
+ * mapped.c
+ *	  The commit engine for pg_wal on persistent memory.
+ *
+ * The mapped segment files are the WAL buffers. Inserters copy records straight
+ * into them, and a commit flushes the cache lines between the durable position
+ * and its record, whoever wrote them. Flushers may overlap, so they need no lock.
+ *
+ * A store may become durable at any time, in any order. Recovery copes because
+ * prepare.c has zeroed the space, and no store is made more than
+ * WALSPEED_WRITE_WINDOW past the durable position, which the next start erases.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "replication/walsender.h"
+#include "storage/fd.h"
+#include "storage/lwlock.h"
+#include "storage/shmem.h"
+#include "walspeed/commit/lsn.h"
+#include "walspeed/commit/mapped/mapped.h"
+#include "walspeed/commit/mapped/prepare.h"
+#include "walspeed/commit/medium.h"
+#include "walspeed/commit/windows.h"
+#include "walspeed/commit/xlog_access.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/core/stats.h"
+#include "walspeed/core/worker.h"
+#include "walspeed/seams.h"
+
+typedef struct MappedShared
+{
+	/*
+	 * Held to finish a segment, which is done once; and for msync(), whose
+	 * failure must keep everyone else from publishing.
+	 */
+	LWLock		lock;
+	TimeLineID	tli;
+} MappedShared;
+
+static bool map_segment(WalspeedMapping *mapping, uint64 start);
+
+static MappedShared *shared;
+static WalspeedWindows segments = {.map = map_segment};
+static XLogRecPtr entered_page; /* the last that this process inserted into */
+
+static Size
+mapped_shmem_size(void)
+{
+	return add_size(CACHELINEALIGN(sizeof(MappedShared)), walspeed_prepare_shmem_size());
+}
+
+static void
+mapped_shmem_init(void)
+{
+	bool		found;
+
+	walspeed_medium_settle_on_wal();
+	segments.span = wal_segment_size;
+	shared = ShmemInitStruct("walspeed mapped engine", sizeof(MappedShared), &found);
+	LWLockInitialize(&shared->lock, LWLockNewTrancheId());
+	LWLockRegisterTranche(shared->lock.tranche, "WalspeedMappedFlush");
+	walspeed_prepare_shmem_init();
+}
+
+static const char *
+mapped_describe(void)
+{
+	if (walspeed_medium != WALSPEED_MEDIUM_BLOCK)
+		return walspeed_medium_describe_pmem();
+
+	ereport(WARNING,
+			errmsg("walspeed: \"%s\" is not on persistent memory, so the mapped engine is slow", XLOGDIR),
+			errdetail("Each commit is made durable with msync()."),
+			errhint("Leave \"walspeed.engine\" unset, or move \"%s\" to a file system mounted for DAX.", XLOGDIR));
+	return enableFsync ? "an ordinary file system, with msync" : "an ordinary file system; fsync is off";
+}
+
+static WalspeedMethod
+mapped_method(uint32 *block_size)
+{
+	WalspeedMethod method = {WALSPEED_SYNC_CACHE_FLUSH, false};
+
+	*block_size = WALSPEED_CACHE_LINE;
+	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
+	{
+		method.sync = enableFsync ? WALSPEED_SYNC_MSYNC : WALSPEED_SYNC_NONE;
+		*block_size = getpagesize();
+	}
+	return method;
+}
+
+static const char *
+mapped_refuse_open_direct(void)
+{
+	return "the mapped engine does not write WAL through files";
+}
+
+static void
+mapped_arm(XLogRecPtr end, TimeLineID tli)
+{
+	shared->tli = tli;
+	walspeed_prepare_arm(end, tli);
+	walspeed_xlog_forget_buffers();
+}
+
+/* Never creates the file: a slow flusher's segment may have been recycled. */
+static bool
+map_segment(WalspeedMapping *mapping, uint64 start)
+{
+	char		path[MAXPGPATH];
+	int			save_errno;
+	int			fd;
+	bool		ok;
+
+	walspeed_xlog_close_stock_file();
+	XLogFilePath(path, shared->tli, start / wal_segment_size, wal_segment_size);
+	if ((fd = BasicOpenFile(path, O_RDWR | O_CLOEXEC)) < 0)
+		return false;
+	ok = walspeed_pmem_map(mapping, fd, path, 0, wal_segment_size, walspeed_medium);
+	save_errno = errno;
+	close(fd);
+	errno = save_errno;
+	return ok;
+}
+
+pg_noreturn static void
+fail(const char *action, XLogRecPtr position)
+{
+	int			save_errno = errno;
+	char		name[MAXFNAMELEN];
+
+	XLogFileName(name, shared->tli, position / wal_segment_size, wal_segment_size);
+	errno = save_errno;
+	ereport(PANIC,
+			errcode_for_file_access(),
+			errmsg("could not %s WAL file \"%s\": %m", action, name),
+			errhint("Check the storage that holds \"%s\".", XLOGDIR));
+}
+
+/* Makes WAL durable, within one segment. It is mapped at "start". */
+static void
+persist(const WalspeedMapping *mapping, char *start, XLogRecPtr from, XLogRecPtr upto)
+{
+	instr_time	io_start = pgstat_prepare_io_time(track_wal_io_timing);
+
+	if (mapping->medium != WALSPEED_MEDIUM_BLOCK)
+	{
+		Size		skipped = 0;
+
+		if (WALSPEED_FAULT(OWN_LINES_ONLY) && ProcLastRecPtr > from && ProcLastRecPtr < upto)
+			skipped = ProcLastRecPtr - from;
+		if (!WALSPEED_FAULT(NO_FLUSH))
+			walspeed_pmem_flush(mapping, start + skipped, upto - from - skipped);
+		if (!WALSPEED_FAULT(NO_STORE_FENCE))
+			walspeed_pmem_fence();
+	}
+	else if (enableFsync && !WALSPEED_FAULT(NO_FLUSH))
+	{
+		Size		slack = from % getpagesize();
+
+		/*
+		 * Never retried: the kernel may have dropped the data, and would
+		 * report success.
+		 */
+		pgstat_report_wait_start(WAIT_EVENT_WAL_SYNC);
+		if (msync(start - slack, upto - from + slack, MS_SYNC) != 0)
+			fail("msync", from);
+		pgstat_report_wait_end();
+	}
+
+	pgstat_count_io_op(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_WRITE, 1, upto - from);
+	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_FSYNC, io_start, 1, 0);
+	walspeed_count(WALSPEED_WRITES, 1);
+	walspeed_count(WALSPEED_WRITE_BYTES, upto - from);
+}
+
+/* Takes the durable position toward "target", unless another process does. */
+static bool
+advance(XLogRecPtr from, XLogRecPtr target)
+{
+	XLogRecPtr	upto = Min(target, walspeed_unit_end(from, wal_segment_size));
+	bool		ends_segment = upto % wal_segment_size == 0;
+	const WalspeedMapping *mapping;
+	char	   *start = walspeed_windows_at(&segments, from, &mapping);
+	bool		locks;
+
+	if (start == NULL)
+	{
+		if (errno != ENOENT || walspeed_xlog_flushed() == from)
+			fail("map", from);
+		return false;
+	}
+
+	locks = ends_segment || mapping->medium == WALSPEED_MEDIUM_BLOCK;
+	if (locks && !LWLockAcquireOrWait(&shared->lock, LW_EXCLUSIVE))
+		return false;
+	if (locks && walspeed_xlog_flushed() >= upto)
+	{
+		LWLockRelease(&shared->lock);
+		return false;
+	}
+
+	persist(mapping, start, from, upto);
+	if (ends_segment)
+		walspeed_xlog_finish_segment(from / wal_segment_size, shared->tli);
+	walspeed_xlog_publish(upto);
+	if (locks)
+		LWLockRelease(&shared->lock);
+
+	WalSndWakeupRequest();
+	if (ends_segment)
+		(void) walspeed_worker_wake();
+	return true;
+}
+
+static bool
+mapped_write(XLogRecPtr upto, XLogRecPtr ready)
+{
+	bool		wrote = false;
+	XLogRecPtr	from;
+
+	while ((from = walspeed_xlog_flushed()) < upto)
+		wrote |= advance(from, ready);
+	return wrote;
+}
+
+static void
+mapped_flush(XLogRecPtr upto, XLogRecPtr ready)
+{
+	/*
+	 * Others flush their own lines sooner than we could; an msync is worth
+	 * sharing.
+	 */
+	(void) mapped_write(upto, walspeed_medium == WALSPEED_MEDIUM_BLOCK ? ready : upto);
+}
+
+/*
+ * Returns once a page may be stored into. Flushers may be waiting for us, and we
+ * for them, so first say that all of our record before "progress" is in place.
+ */
+static void
+make_room(XLogRecPtr page, XLogRecPtr progress)
+{
+	walspeed_xlog_advertise(progress);
+	walspeed_prepare_through(page);
+	if (page + XLOG_BLCKSZ > walspeed_xlog_flushed() + WALSPEED_WRITE_WINDOW)
+	{
+		walspeed_write(page - WALSPEED_WRITE_WINDOW / 2);
+		WalSndWakeupProcessRequests(true, true);
+	}
+}
+
+static char *
+mapped_insert_ptr(XLogRecPtr ptr)
+{
+	XLogRecPtr	page = walspeed_round_down(ptr, XLOG_BLCKSZ);
+	bool		owns_header = false;
+	const WalspeedMapping *mapping;
+	char	   *address;
+
+	if (page != entered_page)
+	{
+		/*
+		 * One inserter has the first usable byte, and it has not been here
+		 * before.
+		 */
+		owns_header = ptr - page <= (page % wal_segment_size == 0 ? SizeOfXLogLongPHD : SizeOfXLogShortPHD);
+		if (page >= walspeed_prepared_upto() ||
+			page + XLOG_BLCKSZ > walspeed_xlog_flushed() + WALSPEED_WRITE_WINDOW)
+			make_room(page, owns_header ? page : ptr);
+
+		/* No store may overtake the zeroing that we have just learnt of. */
+		pg_memory_barrier();
+		entered_page = page;
+	}
+
+	if ((address = walspeed_windows_at(&segments, ptr, &mapping)) == NULL)
+		fail("map", ptr);
+	if (owns_header)
+		walspeed_xlog_stamp_page(address - (ptr - page), page);
+	return address;
+}
+
+static void
+mapped_look_ahead(void)
+{
+	XLogRecPtr	flushed = walspeed_xlog_flushed();
+	XLogRecPtr	here = Max(flushed, entered_page);
+	XLogRecPtr	prepared = walspeed_prepared_upto();
+
+	walspeed_windows_close_below(&segments, flushed);
+	if (here < prepared)
+		walspeed_windows_warm(&segments, here);
+	if (here + WALSPEED_LOOK_AHEAD_BYTES < prepared)
+		walspeed_windows_warm(&segments, here + WALSPEED_LOOK_AHEAD_BYTES);
+}
+
+const WalspeedEngine walspeed_mapped_engine = {
+	.name = "mapped",
+	.shmem_size = mapped_shmem_size,
+	.shmem_init = mapped_shmem_init,
+	.describe = mapped_describe,
+	.method = mapped_method,
+	.refuse_open_direct = mapped_refuse_open_direct,
+	.arm = mapped_arm,
+	.flush = mapped_flush,
+	.write = mapped_write,
+	.insert_ptr = mapped_insert_ptr,
+	.look_ahead = mapped_look_ahead,
+	.work = walspeed_prepare_step,
+};

@@ -1,0 +1,173 @@
+/*-------------------------------------------------------------------------
+ *
+ * prepare.c
+ *	  Makes segments fit to be stored into.
+ *
+ * A prepared segment is fully allocated, so that no store can fail for lack of
+ * space, and durably zero, so that whatever a crash leaves of a record is
+ * followed by nothing that an earlier use of the file put there.
+ *
+ * Page headers are not written ahead. A valid header on an empty page can wedge
+ * a standby, and its timeline and flags would go stale.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <unistd.h>
+
+#include "miscadmin.h"
+#include "postmaster/interrupt.h"
+#include "storage/lwlock.h"
+#include "storage/shmem.h"
+#include "utils/pgstat_internal.h"
+#include "walspeed/commit/blank.h"
+#include "walspeed/commit/lsn.h"
+#include "walspeed/commit/mapped/prepare.h"
+#include "walspeed/commit/prealloc.h"
+#include "walspeed/commit/segment.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/core/stats.h"
+#include "walspeed/os/pmem_sim.h"
+
+typedef struct Preparation
+{
+	/*
+	 * Held to advance "upto". Nothing below that is ever zeroed: it may be
+	 * WAL.
+	 */
+	LWLock		lock;
+	pg_atomic_uint64 upto;
+	TimeLineID	tli;
+} Preparation;
+
+static Preparation *shared;
+
+Size
+walspeed_prepare_shmem_size(void)
+{
+	return sizeof(Preparation);
+}
+
+void
+walspeed_prepare_shmem_init(void)
+{
+	bool		found;
+
+	shared = ShmemInitStruct("walspeed preparation", sizeof(Preparation), &found);
+	LWLockInitialize(&shared->lock, LWLockNewTrancheId());
+	LWLockRegisterTranche(shared->lock.tranche, "WalspeedPrepare");
+	pg_atomic_init_u64(&shared->upto, InvalidXLogRecPtr);
+}
+
+XLogRecPtr
+walspeed_prepared_upto(void)
+{
+	return pg_atomic_read_u64(&shared->upto);
+}
+
+static bool
+zero_durably(int fd, off_t offset, bool in_worker)
+{
+	if (WALSPEED_FAULT(NO_SEGMENT_ZEROING))
+		return true;
+	if (!walspeed_blank_fill(fd, offset, in_worker))
+		return false;
+	if (WALSPEED_FAULT(NO_ZERO_FLUSH))
+		return true;
+	if (!walspeed_blank_flush(fd))
+		return false;
+	walspeed_pmem_sim_synced(fd, offset, wal_segment_size - offset);
+	return true;
+}
+
+/* Returns false with errno set. Trying again is safe, as it writes every byte again. */
+static bool
+prepare_next(bool in_worker)
+{
+	XLogRecPtr	from = walspeed_prepared_upto();
+	XLogSegNo	segno = from / wal_segment_size;
+	int			save_errno;
+	int			fd;
+	bool		ok;
+
+	walspeed_segment_pin(segno);
+	fd = walspeed_segment_open(segno, shared->tli, O_RDWR | O_CLOEXEC);
+	walspeed_pmem_sim_track(fd);
+	ok = (in_worker && walspeed_prealloc_left_blank(segno)) ||
+		zero_durably(fd, XLogSegmentOffset(from, wal_segment_size), in_worker);
+	save_errno = errno;
+	close(fd);
+	errno = save_errno;
+
+	if (ok)
+		pg_atomic_write_membarrier_u64(&shared->upto, walspeed_unit_end(from, wal_segment_size));
+	return ok;
+}
+
+static void
+prepare_next_or_fail(int elevel)
+{
+	char		path[MAXPGPATH];
+
+	XLogFilePath(path, shared->tli, walspeed_prepared_upto() / wal_segment_size, wal_segment_size);
+	if (!prepare_next(false))
+		ereport(elevel,
+				errcode_for_file_access(),
+				errmsg("could not fill file \"%s\" with zeros: %m", path),
+				errhint("Check the free space and the health of the volume that holds \"%s\".", XLOGDIR));
+}
+
+void
+walspeed_prepare_arm(XLogRecPtr end, TimeLineID tli)
+{
+	shared->tli = tli;
+	pg_atomic_write_u64(&shared->upto, end);
+	prepare_next_or_fail(FATAL);
+}
+
+void
+walspeed_prepare_through(XLogRecPtr position)
+{
+	/*
+	 * The worker may go straight on to later segments; do not queue behind
+	 * those.
+	 */
+	while (position >= walspeed_prepared_upto())
+	{
+		if (!LWLockAcquireOrWait(&shared->lock, LW_EXCLUSIVE))
+			continue;
+		if (position >= walspeed_prepared_upto())
+		{
+			prepare_next_or_fail(PANIC);
+			walspeed_count(WALSPEED_SEGMENTS_PREPARED_INLINE, 1);
+		}
+		LWLockRelease(&shared->lock);
+	}
+}
+
+/* Creating segments is left to prealloc.c, which knows when there is room. */
+long
+walspeed_prepare_step(void)
+{
+	XLogSegNo	segno;
+	bool		prepared = false;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	segno = walspeed_prepared_upto() / wal_segment_size;
+	if (walspeed_prealloc_due(segno) && walspeed_segment_exists(segno, shared->tli))
+	{
+		prepared = prepare_next(true);
+		if (!prepared && !ShutdownRequestPending)
+			walspeed_prealloc_back_off(strerror(errno));
+	}
+	LWLockRelease(&shared->lock);
+
+	if (!prepared)
+		return LONG_MAX;
+	walspeed_count(WALSPEED_SEGMENTS_PREPARED, 1);
+	pgstat_flush_io(false);
+	return 0;
+}

@@ -1,0 +1,28 @@
+/*-------------------------------------------------------------------------
+ *
+ * prepare.h
+ *	  Makes segments fit to be stored into.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_PREPARE_H
+#define WALSPEED_PREPARE_H
+
+#include "access/xlogdefs.h"
+
+extern Size walspeed_prepare_shmem_size(void);
+extern void walspeed_prepare_shmem_init(void);
+
+/* Prepares the rest of the segment in which WAL ends. */
+extern void walspeed_prepare_arm(XLogRecPtr end, TimeLineID tli);
+
+/* Nothing may be stored at or past this position. It only grows. */
+extern XLogRecPtr walspeed_prepared_upto(void);
+
+/* For an inserter that has caught up with the worker. PANICs on failure. */
+extern void walspeed_prepare_through(XLogRecPtr position);
+
+/* The worker's job. */
+extern long walspeed_prepare_step(void);
+
+#endif							/* WALSPEED_PREPARE_H */

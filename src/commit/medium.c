@@ -1,0 +1,119 @@
+/*-------------------------------------------------------------------------
+ *
+ * medium.c
+ *	  What kind of storage commits go to.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "access/xlog_internal.h"
+#include "storage/fd.h"
+#include "walspeed/commit/medium.h"
+#include "walspeed/commit/segment.h"
+#include "walspeed/core/settings.h"
+
+WalspeedMedium walspeed_medium = WALSPEED_MEDIUM_BLOCK;
+
+/* An empty file in pg_wal, already unlinked; or -1. */
+static int
+open_scratch_file(void)
+{
+	char		path[MAXPGPATH];
+	int			fd;
+
+	walspeed_segment_temporary_path(path);
+	fd = BasicOpenFile(path, O_RDWR | O_CREAT | O_CLOEXEC);
+	if (fd >= 0)
+		unlink(path);
+	return fd;
+}
+
+bool
+walspeed_medium_wal_is_pmem(const char **why_not)
+{
+	int			fd = open_scratch_file();
+	bool		dax = fd >= 0 && walspeed_pmem_is_dax(fd);
+
+	if (fd >= 0)
+		close(fd);
+	*why_not = dax ? walspeed_pmem_load() : NULL;
+	return dax && *why_not == NULL;
+}
+
+void
+walspeed_medium_settle_on_wal(void)
+{
+	int			fd = open_scratch_file();
+
+	if (fd < 0)
+		ereport(FATAL,
+				errcode_for_file_access(),
+				errmsg("could not create a file in \"%s\" to examine its storage: %m", XLOGDIR),
+				errhint("Check the directory's permissions and free space."));
+	walspeed_medium_settle(fd, XLOGDIR);
+	close(fd);
+}
+
+void
+walspeed_medium_settle(int fd, const char *path)
+{
+	const char *problem;
+
+	if (walspeed_pmem_is_dax(fd))
+		walspeed_medium = WALSPEED_MEDIUM_PMEM;
+	else if (walspeed_pmem_emulation && walspeed_pmem_is_tmpfs(fd))
+		walspeed_medium = WALSPEED_MEDIUM_EMULATED;
+	else
+		walspeed_medium = WALSPEED_MEDIUM_BLOCK;
+
+	if (walspeed_medium != WALSPEED_MEDIUM_BLOCK && (problem = walspeed_pmem_load()) != NULL)
+		ereport(FATAL,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("could not use libpmem for \"%s\": %s", path, problem),
+				errhint("Install PMDK's libpmem, or set \"walspeed.engine\" to \"disk\"."));
+}
+
+const char *
+walspeed_medium_name(void)
+{
+	static const char *const names[] = {
+		[WALSPEED_MEDIUM_BLOCK] = "block",
+		[WALSPEED_MEDIUM_PMEM] = "pmem",
+		[WALSPEED_MEDIUM_EMULATED] = "emulated",
+	};
+
+	return names[walspeed_medium];
+}
+
+const char *
+walspeed_medium_describe_pmem(void)
+{
+	if (walspeed_medium == WALSPEED_MEDIUM_EMULATED)
+		return "emulated persistent memory, with cache flushes";
+	return walspeed_pmem_caches_persist() ?
+		"persistent memory (DAX), with no cache flushes (eADR)" :
+		"persistent memory (DAX), with cache flushes";
+}
+
+void
+walspeed_medium_warn(void)
+{
+	if (walspeed_medium == WALSPEED_MEDIUM_EMULATED)
+		ereport(WARNING,
+				errmsg("walspeed: persistent memory is emulated, so commits are not durable"),
+				errdetail("WAL on tmpfs is lost when the machine stops, and the cluster with it."),
+				errhint("Use \"walspeed.pmem_emulation\" for tests only."));
+	else if (walspeed_pmem_emulation)
+		ereport(LOG,
+				errmsg("walspeed: \"walspeed.pmem_emulation\" has no effect"),
+				errdetail("Persistent memory is emulated only for the \"mapped\" or \"ring\" engine, and only on tmpfs."));
+
+	if (walspeed_pmem_ignored()[0] != '\0')
+		ereport(LOG,
+				errmsg("walspeed: ignored in the environment: %s", walspeed_pmem_ignored()),
+				errdetail("No environment variable may weaken durability."));
+}

@@ -1,0 +1,241 @@
+/*-------------------------------------------------------------------------
+ *
+ * append.c
+ *	  Takes WAL from the buffers into the ring.
+ *
+ * Whoever needs WAL that is in no frame yet claims the next one, and writes it
+ * with no lock held. Frames share no block, so several are in flight at once and
+ * a commit waits for one write. They retire, and are published, in order; one
+ * whose write fails never retires.
+ *
+ * A frame's writer waits for nobody, so an inserter may safely wait for it.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "miscadmin.h"
+#include "replication/walsender.h"
+#include "storage/shmem.h"
+#include "utils/wait_event.h"
+#include "walspeed/commit/engine.h"
+#include "walspeed/commit/lsn.h"
+#include "walspeed/commit/medium.h"
+#include "walspeed/commit/ring/append.h"
+#include "walspeed/commit/ring/drain.h"
+#include "walspeed/commit/ring/store.h"
+#include "walspeed/commit/xlog_access.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/core/stats.h"
+#include "walspeed/os/futex.h"
+
+/* With more committers than this, they form groups. */
+#define MAX_FLIGHTS 8
+
+/* Long enough for a running process to put a small frame in persistent memory. */
+#define SPINS 100
+
+StaticAssertDecl(MAX_FLIGHTS <= WALSPEED_RING_MAX_IN_FLIGHT, "replay would take a torn frame for damage");
+
+typedef struct Flight
+{
+	WalspeedRingCursor end;
+	bool		written;
+	pg_atomic_uint32 retirements;	/* a futex */
+	pg_atomic_uint32 sleepers;
+} Flight;
+
+/* Protected by walspeed_ring->mutex. */
+typedef struct Queue
+{
+	WalspeedRingCursor claimed;
+	XLogRecPtr	wanted;			/* by those who found no flight free */
+	uint64		oldest;			/* tickets from here up to "next" are in
+								 * flight */
+	uint64		next;
+	Flight		flights[MAX_FLIGHTS];
+} Queue;
+
+static Queue *queue;
+
+static inline Flight *
+flight_of(uint64 ticket)
+{
+	return &queue->flights[ticket % MAX_FLIGHTS];
+}
+
+Size
+walspeed_append_shmem_size(void)
+{
+	return sizeof(Queue);
+}
+
+void
+walspeed_append_shmem_init(void)
+{
+	bool		found;
+
+	queue = ShmemInitStruct("walspeed ring queue", sizeof(Queue), &found);
+	memset(queue, 0, sizeof(Queue));
+	for (int i = 0; i < MAX_FLIGHTS; i++)
+	{
+		pg_atomic_init_u32(&queue->flights[i].retirements, 0);
+		pg_atomic_init_u32(&queue->flights[i].sleepers, 0);
+	}
+}
+
+void
+walspeed_append_arm(void)
+{
+	queue->claimed = walspeed_ring->durable;
+}
+
+/* Releases the mutex, and waits for a ticket to retire. May return early. */
+static void
+await_ticket(uint64 ticket)
+{
+	Flight	   *flight = flight_of(ticket);
+	uint32		seen = pg_atomic_read_u32(&flight->retirements);
+
+	SpinLockRelease(&walspeed_ring->mutex);
+	for (int i = 0; i < SPINS && walspeed_medium != WALSPEED_MEDIUM_BLOCK; i++)
+	{
+		if (pg_atomic_read_u32(&flight->retirements) != seen)
+			return;
+		pg_spin_delay();
+	}
+
+	pg_atomic_fetch_add_u32(&flight->sleepers, 1);
+	pgstat_report_wait_start(walspeed_stats->wait_flush);
+	walspeed_futex_wait(&flight->retirements, seen, 0);
+	pgstat_report_wait_end();
+	pg_atomic_fetch_sub_u32(&flight->sleepers, 1);
+}
+
+static void
+retire(uint64 ticket)
+{
+	WalspeedRingCursor before;
+	WalspeedRingCursor after;
+	uint64		first;
+	uint64		stop;
+
+	SpinLockAcquire(&walspeed_ring->mutex);
+	flight_of(ticket)->written = true;
+	before = after = walspeed_ring->durable;
+	for (first = stop = queue->oldest; stop < queue->next && flight_of(stop)->written; stop++)
+	{
+		after = flight_of(stop)->end;
+		pg_atomic_fetch_add_u32(&flight_of(stop)->retirements, 1);
+	}
+	queue->oldest = stop;
+	walspeed_ring->durable = after;
+	walspeed_xlog_publish(WALSPEED_FAULT(PUBLISH_EARLY) ? Max(after.lsn, flight_of(ticket)->end.lsn) : after.lsn);
+	SpinLockRelease(&walspeed_ring->mutex);
+	if (first == stop)
+		return;
+
+	for (uint64 retired = first; retired < stop; retired++)
+		if (pg_atomic_read_u32(&flight_of(retired)->sleepers) > 0)
+			walspeed_futex_wake(&flight_of(retired)->retirements, INT_MAX);
+
+	/*
+	 * Not later: those released may be waiting for a standby while we write
+	 * on.
+	 */
+	WalSndWakeupRequest();
+	WalSndWakeupProcessRequests(true, true);
+	walspeed_drain_note_progress(before, after);
+}
+
+/* Claims a frame, releases the mutex, and writes it. */
+static void
+write_frame(WalspeedRingCursor end)
+{
+	WalspeedRingCursor at = queue->claimed;
+	XLogRecPtr	durable = walspeed_ring->durable.lsn;
+	uint64		ticket = queue->next++;
+	uint64		in_flight = queue->next - queue->oldest;
+	char	   *payload = walspeed_store_payload();
+
+	queue->claimed = flight_of(ticket)->end = end;
+	flight_of(ticket)->written = false;
+	SpinLockRelease(&walspeed_ring->mutex);
+
+	for (XLogRecPtr lsn = at.lsn; lsn < end.lsn;)
+	{
+		Size		size;
+		const char *wal = walspeed_xlog_buffer(lsn, &size);
+
+		size = Min(size, end.lsn - lsn);
+		memcpy(payload + (lsn - at.lsn), wal, size);
+		lsn += size;
+	}
+	walspeed_store_write(at, end.lsn - at.lsn, durable);
+	retire(ticket);
+
+	if (in_flight > 1)
+		walspeed_count(WALSPEED_OVERLAPPED_WRITES, 1);
+	pg_atomic_monotonic_advance_u64(walspeed_counter(WALSPEED_MAX_IN_FLIGHT), in_flight);
+}
+
+bool
+walspeed_append_write(XLogRecPtr upto, XLogRecPtr ready)
+{
+	const WalspeedRingHeader *header = &walspeed_ring->header;
+	bool		wrote = false;
+
+	Assert(CritSectionCount > 0);
+	while (upto > walspeed_xlog_flushed())
+	{
+		WalspeedRingCursor at;
+		WalspeedRingCursor end;
+		XLogRecPtr	end_lsn;
+		uint64		ticket;
+
+		SpinLockAcquire(&walspeed_ring->mutex);
+		at = queue->claimed;
+		ticket = queue->oldest;
+		if (upto <= walspeed_ring->durable.lsn)
+		{
+			SpinLockRelease(&walspeed_ring->mutex);
+			break;
+		}
+		if (upto <= at.lsn)
+		{
+			while (flight_of(ticket)->end.lsn < upto)
+				ticket++;
+			await_ticket(ticket);
+			continue;
+		}
+		queue->wanted = Max(queue->wanted, ready);
+		if (queue->next - ticket == MAX_FLIGHTS)
+		{
+			await_ticket(ticket);
+			continue;
+		}
+
+		/* What is published must end a record or a page. */
+		end_lsn = Min(queue->wanted, walspeed_round_down(at.lsn + WALSPEED_RING_MAX_PAYLOAD, XLOG_BLCKSZ));
+		end = walspeed_ring_after(header, at, end_lsn - at.lsn);
+		if (walspeed_ring_has_room(header, walspeed_ring->drained, end))
+		{
+			write_frame(end);
+			wrote = true;
+		}
+		else
+		{
+			SpinLockRelease(&walspeed_ring->mutex);
+			walspeed_drain_make_room(end);
+		}
+	}
+	return wrote;
+}
+
+void
+walspeed_append_flush(XLogRecPtr upto, XLogRecPtr ready)
+{
+	(void) walspeed_append_write(upto, ready - upto <= WALSPEED_RIDE_ALONG_BYTES ? ready : upto);
+}

@@ -1,0 +1,21 @@
+/*-------------------------------------------------------------------------
+ *
+ * append.h
+ *	  Takes WAL from the buffers into the ring.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_RING_APPEND_H
+#define WALSPEED_RING_APPEND_H
+
+#include "access/xlogdefs.h"
+
+extern Size walspeed_append_shmem_size(void);
+extern void walspeed_append_shmem_init(void);
+extern void walspeed_append_arm(void);
+
+/* The engine's flush and write. */
+extern void walspeed_append_flush(XLogRecPtr upto, XLogRecPtr ready);
+extern bool walspeed_append_write(XLogRecPtr upto, XLogRecPtr ready);
+
+#endif							/* WALSPEED_RING_APPEND_H */

@@ -1,0 +1,309 @@
+/*-------------------------------------------------------------------------
+ *
+ * attach.c
+ *	  The ring at the start of a server, whichever engine is in force.
+ *
+ * Two rings may be involved: the one that the fence names, which must be replayed
+ * whatever the settings now say, and the one that the settings name. Usually they
+ * are the same.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
+#include "common/file_perm.h"
+#include "common/file_utils.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "postmaster/startup.h"
+#include "storage/fd.h"
+#include "walspeed/commit/ring/attach.h"
+#include "walspeed/commit/ring/locate.h"
+#include "walspeed/commit/ring/replay.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/os/file.h"
+#include "walspeed/os/pmem_sim.h"
+
+#define MEGABYTE UINT64CONST(1048576)
+#define FILL_BYTES (16 * MEGABYTE)
+
+/* Room for the file's name, and for the ending that it gets if set aside. */
+#define NAME_BYTES 96
+
+WalspeedRingFile walspeed_own_ring = {.fd = -1};
+
+static WalspeedRingOwner self;
+static WalspeedRingProblem problem;
+
+static void
+require(bool ok)
+{
+	if (!ok)
+		walspeed_ring_raise(FATAL, &problem);
+}
+
+static bool
+directory_is_set(void)
+{
+	return walspeed_ring_directory != NULL && walspeed_ring_directory[0] != '\0';
+}
+
+static bool
+is_restored_backup(void)
+{
+	return access(BACKUP_LABEL_FILE, F_OK) == 0;
+}
+
+pg_noreturn static void
+refuse_directory(const char *reason, const char *hint)
+{
+	ereport(FATAL,
+			errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid value for parameter \"%s\": \"%s\"", "walspeed.ring_directory", walspeed_ring_directory),
+			errdetail("The directory cannot be used: %s.", reason),
+			errhint("%s", hint));
+}
+
+/* Backups and pg_rewind would copy a ring there, or overwrite it. */
+static void
+refuse_inside(const char *directory, const char *other)
+{
+	char	   *resolved = realpath(other, NULL);
+
+	if (resolved != NULL && path_is_prefix_of_path(resolved, directory))
+		refuse_directory("it lies inside the data directory or \"" XLOGDIR "\"", "Choose a directory outside both.");
+	free(resolved);
+}
+
+/* Gives the directory's absolute path, creating its last component if need be. */
+static void
+make_directory(char *directory)
+{
+	const char *hint = "Mount its volume, or create the directory and give it to the server's user.";
+	bool		created = false;
+	char	   *resolved = realpath(walspeed_ring_directory, NULL);
+
+	if (resolved == NULL && errno == ENOENT)
+	{
+		char		parent[MAXPGPATH];
+
+		strlcpy(parent, walspeed_ring_directory, sizeof(parent));
+		get_parent_directory(parent);
+		if ((resolved = realpath(parent[0] != '\0' ? parent : ".", NULL)) == NULL)
+			refuse_directory(strerror(errno), hint);
+		refuse_inside(resolved, ".");
+		refuse_inside(resolved, XLOGDIR);
+		free(resolved);
+		created = MakePGDirectory(walspeed_ring_directory) == 0 || errno == EEXIST;
+		resolved = created ? realpath(walspeed_ring_directory, NULL) : NULL;
+	}
+	if (resolved == NULL || (created && !walspeed_sync_parent(resolved)))
+		refuse_directory(strerror(errno), hint);
+	if (Max(strlen(resolved), strlen(walspeed_ring_directory)) + NAME_BYTES > MAXPGPATH)
+		refuse_directory("its path is too long", "Choose a shorter one.");
+	refuse_inside(resolved, ".");
+	refuse_inside(resolved, XLOGDIR);
+	strlcpy(directory, resolved, MAXPGPATH);
+	free(resolved);
+}
+
+/* Clones share the setting and the system identifier, so the name comes from the path too. */
+static bool
+open_own_ring(bool create)
+{
+	WalspeedRingFile *ring = &walspeed_own_ring;
+	char		directory[MAXPGPATH];
+
+	if (create)
+		make_directory(directory);
+	else
+		strlcpy(directory, walspeed_ring_directory, sizeof(directory));
+	snprintf(ring->path, sizeof(ring->path), "%s/walspeed-%016" PRIx64 ".ring", directory,
+			 hash_bytes_extended((const unsigned char *) self.path, strlen(self.path), GetSystemIdentifier()));
+
+	ring->fd = BasicOpenFile(ring->path, O_RDWR | O_CLOEXEC | (create ? O_CREAT : 0));
+	if (ring->fd < 0 && !create && (errno == ENOENT || errno == ENOTDIR))
+		return false;
+	if (ring->fd < 0)
+		require(walspeed_ring_fail(&problem, WALSPEED_RING_IO_ERROR, "could not open ring \"%s\": %m", ring->path));
+	ReserveExternalFD();
+	require(walspeed_ring_lock(ring, true, &problem));
+	return true;
+}
+
+static void
+close_own_ring(void)
+{
+	if (walspeed_own_ring.fd < 0)
+		return;
+	close(walspeed_own_ring.fd);
+	ReleaseExternalFD();
+	walspeed_own_ring.fd = -1;
+}
+
+/* Is the ring armed for a data directory that was at this path before this one? */
+static bool
+serves_a_predecessor(WalspeedRingFile *ring)
+{
+	WalspeedFence fence;
+
+	if (!walspeed_ring_read_header(ring, &problem) || ring->header.state != WALSPEED_RING_ARMED)
+		return false;
+	if (is_restored_backup())
+		return true;
+	if (walspeed_ring_is_owned_by(&ring->header, &self))
+		return false;
+
+	/*
+	 * If it was put here in place of the fence's ring, say that and change
+	 * nothing.
+	 */
+	return !walspeed_fence_exists() ||
+		(walspeed_fence_read(&fence, &problem) &&
+		 (walspeed_ring_token_equal(&fence.token, &ring->header.token) || strcmp(fence.path, ring->path) != 0));
+}
+
+void
+walspeed_ring_attach(bool create)
+{
+	char		token[WALSPEED_RING_TOKEN_TEXT];
+
+	close_own_ring();
+	if (create && !directory_is_set())
+		ereport(FATAL,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"walspeed.engine\" is \"ring\", but \"walspeed.ring_directory\" is not set"),
+				errhint("Set it to a directory on persistent memory or a fast disk, outside the data directory."));
+	if (!directory_is_set())
+		return;
+
+	require(walspeed_ring_identify(&self, &problem));
+	if (!open_own_ring(create) || !serves_a_predecessor(&walspeed_own_ring))
+		return;
+
+	walspeed_ring_token_text(token, &walspeed_own_ring.header.token);
+	require(walspeed_ring_set_aside(&walspeed_own_ring, token, &problem));
+	ereport(LOG,
+			errmsg("walspeed: set aside an undrained ring as \"%s\"", walspeed_own_ring.path),
+			errdetail("It belongs to a data directory that was at this path before."),
+			errhint("Delete it once that directory, and every copy of it, has been started or is not needed."));
+	close_own_ring();
+	(void) open_own_ring(create);
+}
+
+static void
+replay_fenced_ring(const ControlFileData *control)
+{
+	WalspeedRingSearch search = {directory_is_set() ? walspeed_ring_directory : NULL, walspeed_own_ring.fd, true};
+	WalspeedFence fence;
+	WalspeedRingFile ring;
+	XLogRecPtr	end;
+	bool		owned;
+
+	require(walspeed_fence_read(&fence, &problem) &&
+			walspeed_ring_locate(&ring, &fence, NULL, &search, &problem) &&
+			walspeed_ring_replay(&ring, control, &end, &owned, &problem));
+	close(ring.fd);
+	ereport(IsPostmasterEnvironment ? LOG : NOTICE,
+			errmsg("walspeed: drained ring \"%s\" from %X/%X to %X/%X",
+				   ring.path, LSN_FORMAT_ARGS(ring.header.drained.lsn), LSN_FORMAT_ARGS(end)),
+			owned ? 0 : errdetail("The ring was only read, because it belongs to the data directory that was at \"%s\".",
+								  ring.header.owner.path),
+			owned ? 0 : errhint("Delete it once that directory, and every copy of it, has been started or is not needed."));
+}
+
+void
+walspeed_ring_recover(const ControlFileData *control)
+{
+	WalspeedRingFile *own = &walspeed_own_ring;
+
+	if (walspeed_fence_exists() && is_restored_backup())
+	{
+		/* The backup's own WAL makes it consistent. The ring is its source's. */
+		require(walspeed_fence_remove(&problem));
+		ereport(LOG,
+				errmsg("walspeed: removed \"%s\" from a restored backup, and left its ring alone", WALSPEED_FENCE_DIR));
+	}
+	else if (walspeed_fence_exists())
+		replay_fenced_ring(control);
+
+	if (own->fd < 0 || walspeed_ring_is_blank(own))
+		return;
+	if (!walspeed_ring_read_header(own, &problem))
+		ereport(FATAL,
+				errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg_internal("walspeed: %s", problem.cause),
+				errdetail("This data directory does not depend on a ring, but that file might hold another's commits."),
+				errhint("Move the file away, and a new ring is made."));
+	if (own->header.state == WALSPEED_RING_ARMED)
+		require(walspeed_ring_fail(&problem, WALSPEED_RING_UNFENCED,
+								   "ring \"%s\" was not drained, and may hold commits, but \"%s\" is gone",
+								   own->path, WALSPEED_FENCE_DIR));
+}
+
+/* Real zeros, so that no later write needs space or a change of metadata. */
+static bool
+fill(int fd, uint64 size)
+{
+	/* The old header must be gone before the size changes under it. */
+	if (ftruncate(fd, 0) != 0 || fsync(fd) != 0)
+		return false;
+
+	/* At once, for extents that huge pages can map. */
+	if (fallocate(fd, 0, 0, size) != 0 && errno != EOPNOTSUPP)
+		return false;
+	for (uint64 offset = 0; offset < size; offset += FILL_BYTES)
+	{
+		ProcessStartupProcInterrupts();
+		if (pg_pwrite_zeros(fd, Min(FILL_BYTES, size - offset), offset) < 0)
+			return false;
+	}
+	return fsync(fd) == 0;
+}
+
+WalspeedRingHeader
+walspeed_ring_provide(uint32 unit)
+{
+	WalspeedRingFile *own = &walspeed_own_ring;
+	WalspeedRingHeader header = {
+		.size = walspeed_ring_size_mb * MEGABYTE,
+		.system_identifier = GetSystemIdentifier(),
+		.segment_size = wal_segment_size,
+		.unit = unit,
+		.state = WALSPEED_RING_IDLE,
+		.owner = self,
+	};
+
+	/* Old frames need no erasing: each arming has a new token. */
+	if (walspeed_ring_read_header(own, &problem) && own->header.size == header.size &&
+		lseek(own->fd, 0, SEEK_END) == header.size)
+		header.sequence = own->header.sequence;
+	else
+	{
+		ereport(LOG, errmsg("walspeed: creating ring \"%s\" of %d MB", own->path, walspeed_ring_size_mb));
+		if (!fill(own->fd, header.size) || !walspeed_sync_parent(own->path))
+		{
+			int			save_errno = errno;
+
+			if (ftruncate(own->fd, 0) != 0)
+				ereport(WARNING, errmsg("could not truncate file \"%s\": %m", own->path));
+			errno = save_errno;
+			ereport(FATAL,
+					errcode_for_file_access(),
+					errmsg("could not create ring \"%s\" of %d MB: %m", own->path, walspeed_ring_size_mb),
+					errhint("Free some space on that volume, or lower \"walspeed.ring_size\"."));
+		}
+		require(walspeed_ring_write_header(own->fd, own->path, &header, &problem));
+	}
+
+	/* Direct writes would have to evict what has been read or written so far. */
+	(void) posix_fadvise(own->fd, 0, 0, POSIX_FADV_DONTNEED);
+	walspeed_pmem_sim_track(own->fd);
+	return header;
+}

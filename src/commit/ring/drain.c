@@ -1,0 +1,367 @@
+/*-------------------------------------------------------------------------
+ *
+ * drain.c
+ *	  Moves a primary's WAL from the ring to its segments.
+ *
+ * A drain copies frames to the segments, syncs those, hands finished ones to the
+ * archiver, notes all that in the ring's header, and only then frees the space.
+ * Any process may drain: the worker does, and whoever cannot wait for it.
+ *
+ * A reader that needs WAL sooner copies it without syncing. The drain copies it
+ * again, so that it syncs only what it has itself written, through a descriptor
+ * that cannot have missed a write-back error.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/fd.h"
+#include "storage/lwlock.h"
+#include "storage/shmem.h"
+#include "utils/pgstat_internal.h"
+#include "walspeed/commit/engine.h"
+#include "walspeed/commit/lsn.h"
+#include "walspeed/commit/ring/attach.h"
+#include "walspeed/commit/ring/drain.h"
+#include "walspeed/commit/ring/reader.h"
+#include "walspeed/commit/ring/store.h"
+#include "walspeed/commit/segment.h"
+#include "walspeed/commit/xlog_access.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/core/stats.h"
+#include "walspeed/core/worker.h"
+#include "walspeed/os/clock.h"
+#include "walspeed/os/file.h"
+#include "walspeed/seams.h"
+
+/* A drain is due at each segment's end, after this much of the ring, or after this long. */
+#define MAX_STRIDE_BYTES (4 * 1024 * 1024)
+#define INTERVAL_MS 200
+#define IDLE_POLL_MS 1000
+
+/* One drain takes no more strides than this, so that a full ring gets room soon. */
+#define STRIDES_A_DRAIN 2
+
+typedef struct Drain
+{
+	/* Held for a whole drain. */
+	LWLock		lock;
+
+	/* Held, after that, to write to the segments. Protects copied_position. */
+	LWLock		copy_lock;
+	uint64		copied_position;
+	pg_atomic_uint64 copied_lsn;
+} Drain;
+
+/* One process's pass over some frames. */
+typedef struct Copy
+{
+	WalspeedRingReader reader;
+	WalspeedRingCursor cursor;
+	bool		syncs;
+	XLogRecPtr	anchor;
+	int			fd;				/* of the segment being written, or -1 */
+	XLogSegNo	segno;
+} Copy;
+
+static Drain *shared;
+
+Size
+walspeed_drain_shmem_size(void)
+{
+	return sizeof(Drain);
+}
+
+void
+walspeed_drain_shmem_init(void)
+{
+	bool		found;
+
+	shared = ShmemInitStruct("walspeed ring drain", sizeof(Drain), &found);
+	LWLockInitialize(&shared->lock, LWLockNewTrancheId());
+	LWLockRegisterTranche(shared->lock.tranche, "WalspeedRingDrain");
+	LWLockInitialize(&shared->copy_lock, LWLockNewTrancheId());
+	LWLockRegisterTranche(shared->copy_lock.tranche, "WalspeedRingCopy");
+	pg_atomic_init_u64(&shared->copied_lsn, InvalidXLogRecPtr);
+}
+
+void
+walspeed_drain_arm(void)
+{
+	shared->copied_position = walspeed_ring->drained.position;
+	pg_atomic_write_u64(&shared->copied_lsn, walspeed_ring->drained.lsn);
+}
+
+static uint64
+stride(void)
+{
+	return Min(walspeed_ring->header.size / 8, MAX_STRIDE_BYTES);
+}
+
+static bool
+crosses_a_stride(WalspeedRingCursor before, WalspeedRingCursor after)
+{
+	return before.position / stride() != after.position / stride() ||
+		before.lsn / wal_segment_size != after.lsn / wal_segment_size;
+}
+
+pg_noreturn static void
+fail(const Copy *copy, const char *action)
+{
+	int			save_errno = errno;
+	char		name[MAXFNAMELEN];
+
+	XLogFileName(name, walspeed_ring->header.tli, copy->segno, wal_segment_size);
+	errno = save_errno;
+	ereport(PANIC,
+			errcode_for_file_access(),
+			errmsg("could not %s WAL file \"%s\": %m", action, name),
+			errdetail("Its WAL is safe in the ring."),
+			errhint("Check the free space and the health of the volume that holds \"%s\".", XLOGDIR));
+}
+
+static void
+close_segment(Copy *copy)
+{
+	if (copy->fd < 0)
+		return;
+	if (copy->syncs && !WALSPEED_FAULT(NO_DRAIN_FLUSH))
+	{
+		instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
+
+		pgstat_report_wait_start(WAIT_EVENT_WAL_SYNC);
+		if (pg_fdatasync(copy->fd) != 0)
+			fail(copy, "fdatasync");
+		pgstat_report_wait_end();
+		pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_FSYNC, start, 1, 0);
+
+		/*
+		 * The worker takes any segment behind the durable position to have a
+		 * durable name.
+		 */
+		walspeed_segment_await_install();
+	}
+	if (close(copy->fd) != 0)
+		fail(copy, "close");
+	copy->fd = -1;
+}
+
+static void
+write_wal(Copy *copy, const char *wal, XLogRecPtr from, XLogRecPtr upto)
+{
+	for (XLogRecPtr at = from; at < upto;)
+	{
+		XLogRecPtr	stop = Min(upto, walspeed_unit_end(at, wal_segment_size));
+		instr_time	start;
+
+		if (copy->fd < 0 || copy->segno != at / wal_segment_size)
+		{
+			close_segment(copy);
+			copy->segno = at / wal_segment_size;
+			copy->fd = walspeed_segment_open(copy->segno, walspeed_ring->header.tli, O_RDWR | O_CLOEXEC);
+		}
+		start = pgstat_prepare_io_time(track_wal_io_timing);
+		pgstat_report_wait_start(WAIT_EVENT_WAL_WRITE);
+		if (!walspeed_write_all(copy->fd, wal + (at - from), stop - at, at % wal_segment_size, false))
+			fail(copy, "write to");
+		pgstat_report_wait_end();
+		pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_WRITE, start, 1, stop - at);
+		at = stop;
+	}
+}
+
+static const char *
+gather(Copy *copy)
+{
+	const char *wal;
+	const char *reason;
+	WalspeedRingRead result;
+
+	pgstat_report_wait_start(WAIT_EVENT_WAL_READ);
+	result = walspeed_ring_gather(&copy->reader, &copy->cursor, &wal);
+	pgstat_report_wait_end();
+	if (result == WALSPEED_RING_READ_OK)
+		return wal;
+	reason = result == WALSPEED_RING_READ_FAILED ? strerror(errno) : "the frame there is corrupt";
+	ereport(PANIC,
+			errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("could not read back ring \"%s\" at offset %" PRIu64 ": %s", walspeed_own_ring.path,
+				   walspeed_ring_offset(&walspeed_ring->header, copy->cursor.position),
+				   reason),
+			errhint("Check the storage that holds the ring."));
+}
+
+/* Writes what was gathered. The caller holds copy_lock. */
+static void
+put(Copy *copy, const char *wal, XLogRecPtr from)
+{
+	XLogRecPtr	upto = copy->cursor.lsn;
+	bool		is_last = upto >= pg_atomic_read_u64(&shared->copied_lsn);
+
+	/* Zeros follow the last record, and not what a recycled segment held. */
+	write_wal(copy, wal, from, is_last ? walspeed_round_up(upto, XLOG_BLCKSZ) : upto);
+	if (is_last)
+	{
+		shared->copied_position = copy->cursor.position;
+		pg_atomic_write_membarrier_u64(&shared->copied_lsn, upto);
+	}
+
+	/* The zeros after a segment switch would match any blank segment. */
+	while (upto > from && wal[upto - from - 1] == 0)
+		upto--;
+	if (upto > from)
+		copy->anchor = upto;
+}
+
+static Copy
+begin_copy(WalspeedRingCursor from, WalspeedRingCursor limit, bool syncs)
+{
+	Copy		copy = {.cursor = from,.syncs = syncs,.fd = -1};
+
+	Assert(CritSectionCount > 0);
+	copy.reader.fd = walspeed_store_fd();
+	copy.reader.header = &walspeed_ring->header;
+	copy.reader.limit = limit.position;
+	return copy;
+}
+
+/* The caller holds the lock. A failure keeps it, so that nobody frees the space. */
+static void
+drain_once(void)
+{
+	WalspeedRingCursor drained;
+	WalspeedRingCursor durable;
+	Copy		copy;
+
+	if (!walspeed_store_cursors(&drained, &durable) || drained.position == durable.position)
+		return;
+
+	START_CRIT_SECTION();
+	copy = begin_copy(drained, durable, true);
+	while (copy.cursor.position < Min(durable.position, drained.position + STRIDES_A_DRAIN * stride()))
+	{
+		XLogRecPtr	from = copy.cursor.lsn;
+		const char *wal = gather(&copy);
+
+		LWLockAcquire(&shared->copy_lock, LW_EXCLUSIVE);
+		put(&copy, wal, from);
+		LWLockRelease(&shared->copy_lock);
+	}
+	close_segment(&copy);
+
+	/* Before the release, which is what lets a checkpoint recycle them. */
+	for (XLogSegNo segno = drained.lsn / wal_segment_size; segno < copy.cursor.lsn / wal_segment_size; segno++)
+		walspeed_xlog_finish_segment(segno, walspeed_ring->header.tli);
+	walspeed_store_release(copy.cursor, copy.anchor);
+	END_CRIT_SECTION();
+}
+
+void
+walspeed_drain_note_progress(WalspeedRingCursor before, WalspeedRingCursor after)
+{
+	if (crosses_a_stride(before, after) && !walspeed_worker_wake())
+		walspeed_engine_wake_walwriter();
+}
+
+void
+walspeed_drain_make_room(WalspeedRingCursor end)
+{
+	WalspeedRingCursor drained;
+	WalspeedRingCursor durable;
+
+	walspeed_count(WALSPEED_RING_STALLS, 1);
+	if (!LWLockAcquireOrWait(&shared->lock, LW_EXCLUSIVE))
+		return;
+	(void) walspeed_store_cursors(&drained, &durable);
+	if (end.position > drained.position && !walspeed_ring_has_room(&walspeed_ring->header, drained, end))
+		drain_once();
+	LWLockRelease(&shared->lock);
+}
+
+void
+walspeed_drain_all(void)
+{
+	XLogRecPtr	goal = walspeed_xlog_flushed();
+	WalspeedRingCursor drained;
+	WalspeedRingCursor durable;
+
+	while (walspeed_store_cursors(&drained, &durable) && drained.lsn < goal)
+	{
+		if (!LWLockAcquireOrWait(&shared->lock, LW_EXCLUSIVE))
+			continue;
+		drain_once();
+		LWLockRelease(&shared->lock);
+	}
+}
+
+/* No drain frees frames past copied_position without the lock that is held here. */
+void
+walspeed_drain_for_reader(XLogRecPtr upto)
+{
+	WalspeedRingCursor drained;
+	WalspeedRingCursor durable;
+	WalspeedRingCursor copied;
+	Copy		copy;
+
+	if (upto <= pg_atomic_read_membarrier_u64(&shared->copied_lsn))
+		return;
+
+	START_CRIT_SECTION();
+	LWLockAcquire(&shared->copy_lock, LW_EXCLUSIVE);
+	(void) walspeed_store_cursors(&drained, &durable);
+	copied.position = shared->copied_position;
+	copied.lsn = pg_atomic_read_u64(&shared->copied_lsn);
+	copy = begin_copy(copied, durable, false);
+	while (copy.cursor.lsn < Min(upto, durable.lsn))
+	{
+		XLogRecPtr	from = copy.cursor.lsn;
+
+		put(&copy, gather(&copy), from);
+	}
+	close_segment(&copy);
+	LWLockRelease(&shared->copy_lock);
+	END_CRIT_SECTION();
+}
+
+/* Returns the milliseconds until a drain is due, having done one if it was. */
+static long
+drain_if_due(void)
+{
+	static int64 last_ms;
+	int64		now_ms = walspeed_now_ns() / NS_PER_MS;
+	WalspeedRingCursor drained;
+	WalspeedRingCursor durable;
+
+	if (!walspeed_store_cursors(&drained, &durable) || drained.position == durable.position)
+		return now_ms < last_ms + IDLE_POLL_MS ? INTERVAL_MS : IDLE_POLL_MS;
+	if (!crosses_a_stride(drained, durable) && now_ms < last_ms + INTERVAL_MS)
+		return last_ms + INTERVAL_MS - now_ms;
+
+	last_ms = now_ms;
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	drain_once();
+	LWLockRelease(&shared->lock);
+	return 0;
+}
+
+long
+walspeed_drain_step(void)
+{
+	long		delay_ms = drain_if_due();
+
+	if (delay_ms == 0)
+		pgstat_flush_io(false);
+	return delay_ms;
+}
+
+void
+walspeed_drain_stand_in(void)
+{
+	if (!walspeed_worker_is_running() && drain_if_due() == 0)
+		walspeed_engine_wake_walwriter();
+}

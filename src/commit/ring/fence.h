@@ -1,0 +1,37 @@
+/*-------------------------------------------------------------------------
+ *
+ * fence.h
+ *	  The mark of a data directory that depends on a ring.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_RING_FENCE_H
+#define WALSPEED_RING_FENCE_H
+
+#include "walspeed/commit/ring/problem.h"
+#include "walspeed/commit/ring/ring_format.h"
+
+#define WALSPEED_FENCE_DIR "pg_replslot/WAL-RING-NOT-DRAINED"
+
+/* The file "ring" in that directory. Part of the format. */
+typedef struct WalspeedFence
+{
+	uint64		magic;
+	uint32		version;
+	pg_crc32c	crc;			/* of all that follows it */
+	WalspeedRingToken token;
+	char		path[WALSPEED_RING_PATH_BYTES]; /* of the ring; absolute */
+	char		directory[WALSPEED_RING_PATH_BYTES];	/* as it was set; may be
+														 * relative */
+} WalspeedFence;
+
+/* If in doubt, it does. */
+extern bool walspeed_fence_exists(void);
+extern bool walspeed_fence_read(WalspeedFence *fence, WalspeedRingProblem *problem);
+
+/* Both are atomic and durable, and allocate no memory. */
+extern bool walspeed_fence_create(const WalspeedRingToken *token, const char *path,
+								  const char *directory, WalspeedRingProblem *problem);
+extern bool walspeed_fence_remove(WalspeedRingProblem *problem);
+
+#endif							/* WALSPEED_RING_FENCE_H */

@@ -1,0 +1,170 @@
+/*-------------------------------------------------------------------------
+ *
+ * receiver.c
+ *	  Lets a standby's WAL receiver acknowledge from the ring.
+ *
+ * The receiver still writes every byte to its segment, where recovery and
+ * cascading senders read it; the ring only stands in for the fsync. It is armed
+ * for one stream on one timeline, because afterwards the same positions may be
+ * streamed again, or restored from an archive, with other contents.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+
+#include "access/xlog.h"
+#include "access/xlogrecovery.h"
+#include "miscadmin.h"
+#include "walspeed/commit/medium.h"
+#include "walspeed/commit/ring/store.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/seams.h"
+
+/* Write-back is started this often, to leave little for the fsync at a segment's end. */
+#define WRITE_BEHIND_BYTES (1024 * 1024)
+
+static struct
+{
+	bool		streaming;
+	bool		armed;
+	int			fd;				/* of the segment being received, or -1 */
+	TimeLineID	tli;
+	XLogRecPtr	written;		/* to the segment */
+	uint32		staged;			/* the bytes before "written" that await a
+								 * frame */
+	bool		bypassed;		/* or some are in the segment alone */
+}			stream = {.fd = -1};
+
+static void
+sync_segment(void)
+{
+	if (stream.fd >= 0 && !WALSPEED_FAULT(NO_DRAIN_FLUSH))
+		issue_xlog_fsync(stream.fd, (stream.written - 1) / wal_segment_size, stream.tli);
+}
+
+/* Earlier segments were synced when they were closed. */
+static void
+drain(void)
+{
+	WalspeedRingCursor drained;
+	WalspeedRingCursor durable;
+
+	(void) walspeed_store_cursors(&drained, &durable);
+	if (drained.lsn == stream.written)
+		return;
+	sync_segment();
+	durable.lsn = stream.written;
+	walspeed_store_release(durable, stream.written);
+	stream.staged = 0;
+	stream.bypassed = false;
+}
+
+/* Returns false if the ring is full. */
+static bool
+write_frame(void)
+{
+	const WalspeedRingHeader *header = &walspeed_ring->header;
+	WalspeedRingCursor drained;
+	WalspeedRingCursor at;
+	WalspeedRingCursor end;
+
+	if (stream.staged == 0)
+		return true;
+	(void) walspeed_store_cursors(&drained, &at);
+	end = walspeed_ring_after(header, at, stream.staged);
+	if (!walspeed_ring_has_room(header, drained, end))
+		return false;
+
+	Assert(end.lsn == stream.written);
+	walspeed_store_write(at, stream.staged, at.lsn);
+	stream.staged = 0;
+	SpinLockAcquire(&walspeed_ring->mutex);
+	walspeed_ring->durable = end;
+	SpinLockRelease(&walspeed_ring->mutex);
+	return true;
+}
+
+/* A backlog is not worth writing to a disk twice: one fsync covers it. */
+static void
+stage(const char *wal, Size size)
+{
+	while (size > 0 && !stream.bypassed)
+	{
+		Size		piece = Min(size, WALSPEED_RING_MAX_PAYLOAD - stream.staged);
+
+		memcpy(walspeed_store_payload() + stream.staged, wal, piece);
+		stream.staged += piece;
+		stream.written += piece;
+		wal += piece;
+		size -= piece;
+		if (size > 0)
+			stream.bypassed = walspeed_medium == WALSPEED_MEDIUM_BLOCK || !write_frame();
+	}
+}
+
+void
+walspeed_receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at, TimeLineID tli)
+{
+	if (walspeed_ring == NULL)
+		return;
+	if (stream.armed && (at != stream.written || tli != stream.tli))
+		elog(PANIC, "WAL received at %X/%X does not follow that at %X/%X",
+			 LSN_FORMAT_ARGS(at), LSN_FORMAT_ARGS(stream.written));
+
+	stream.streaming = true;
+	stream.fd = fd;
+	stream.tli = tli;
+	if (stream.armed)
+		stage(wal, size);
+	stream.written = at + size;
+
+	/*
+	 * Without waiting, which would consume an error that the fsync must
+	 * report.
+	 */
+	if (stream.armed && enableFsync && at / WRITE_BEHIND_BYTES != stream.written / WRITE_BEHIND_BYTES)
+		(void) sync_file_range(fd, 0, (stream.written - stream.written % WRITE_BEHIND_BYTES - 1) % wal_segment_size + 1,
+							   SYNC_FILE_RANGE_WRITE);
+}
+
+/* Returns whether all that was written is now durable. */
+bool
+walspeed_receiver_flush(void)
+{
+	/*
+	 * Until redo begins, the startup process would take the fence for a
+	 * broken slot.
+	 */
+	if (!stream.streaming || (!stream.armed && GetXLogReplayRecPtr(NULL) == InvalidXLogRecPtr))
+		return false;
+
+	if (!stream.armed)
+	{
+		sync_segment();
+		walspeed_store_arm(stream.written, stream.tli, WALSPEED_RING_STANDBY);
+		stream.armed = true;
+	}
+	else if (stream.bypassed || !write_frame())
+		drain();
+	return true;
+}
+
+/* The segment is about to be closed, and may then be archived. */
+void
+walspeed_receiver_closing(void)
+{
+	if (stream.armed)
+		drain();
+	stream.fd = -1;
+}
+
+void
+walspeed_receiver_stopping(void)
+{
+	walspeed_receiver_closing();
+	if (stream.armed)
+		walspeed_store_disarm();
+	stream.streaming = stream.armed = false;
+}

@@ -1,0 +1,141 @@
+/*-------------------------------------------------------------------------
+ *
+ * ring.c
+ *	  The commit engine with one file in front of pg_wal.
+ *
+ * In the running server:
+ *   append.c       WAL buffers to frames
+ *   drain.c        frames to segments
+ *   receiver.c     a standby's WAL to frames
+ *   store.c        shared state; writing frames and headers; arming
+ *   attach.c       which rings a starting server replays, uses or sets aside
+ *
+ * Shared with pg_walspeed:
+ *   ring_format.c  the layout
+ *   file.c         the lock and the header
+ *   fence.c        what keeps stock from starting
+ *   locate.c, reader.c, verify.c, replay.c, problem.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "walspeed/commit/medium.h"
+#include "walspeed/commit/method.h"
+#include "walspeed/commit/ring/append.h"
+#include "walspeed/commit/ring/attach.h"
+#include "walspeed/commit/ring/drain.h"
+#include "walspeed/commit/ring/ring.h"
+#include "walspeed/commit/ring/store.h"
+#include "walspeed/core/settings.h"
+
+static Size
+ring_shmem_size(void)
+{
+	return CACHELINEALIGN(walspeed_store_shmem_size()) + CACHELINEALIGN(walspeed_append_shmem_size()) +
+		CACHELINEALIGN(walspeed_drain_shmem_size());
+}
+
+static void
+ring_shmem_init(void)
+{
+	const WalspeedRingFile *own = &walspeed_own_ring;
+	char		scratch[MAXPGPATH];
+
+	walspeed_medium_settle(own->fd, own->path);
+	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK && walspeed_pmem_is_tmpfs(own->fd))
+		ereport(FATAL,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"walspeed.ring_directory\" is on tmpfs, where a ring would not survive a reboot: \"%s\"",
+					   walspeed_ring_directory),
+				errhint("Choose a directory on persistent memory or a disk. For tests, turn \"walspeed.pmem_emulation\" on."));
+	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
+	{
+		snprintf(scratch, sizeof(scratch), "%s.tmp", own->path);
+		walspeed_method_choose(scratch, false);
+	}
+
+	walspeed_store_shmem_init();
+	walspeed_append_shmem_init();
+	walspeed_drain_shmem_init();
+}
+
+static const char *
+ring_describe(void)
+{
+	return psprintf("\"%s\", %d MB, on %s%s", walspeed_own_ring.path, walspeed_ring_size_mb,
+					walspeed_medium == WALSPEED_MEDIUM_BLOCK ? "a block device, with " : "",
+					walspeed_medium == WALSPEED_MEDIUM_BLOCK ?
+					walspeed_method_describe(walspeed_ring->header.unit) : walspeed_medium_describe_pmem());
+}
+
+static WalspeedMethod
+ring_method(uint32 *block_size)
+{
+	WalspeedMethod method = {WALSPEED_SYNC_CACHE_FLUSH, false};
+
+	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
+		method = walspeed_method(block_size);
+	*block_size = walspeed_ring ? walspeed_ring->header.unit : 0;
+	return method;
+}
+
+static const char *
+ring_refuse_open_direct(void)
+{
+	if (walspeed_medium != WALSPEED_MEDIUM_BLOCK)
+		return "a ring on persistent memory is not written through its file";
+	return walspeed_method_refuse_open_direct();
+}
+
+static void
+ring_arm(XLogRecPtr end, TimeLineID tli)
+{
+	/* Recovery has waited for the WAL receiver, which disarms as it exits. */
+	if (walspeed_ring->armed)
+		elog(PANIC, "the ring is still armed at the end of recovery");
+	walspeed_store_arm(end, tli, XLogArchivingActive() ? WALSPEED_RING_ARCHIVING : 0);
+	walspeed_append_arm();
+	walspeed_drain_arm();
+}
+
+static void
+ring_disarm(void)
+{
+	walspeed_drain_all();
+	walspeed_store_disarm();
+}
+
+static bool
+ring_backlog(WalspeedBacklog *backlog)
+{
+	WalspeedRingCursor drained;
+	WalspeedRingCursor durable;
+	bool		armed = walspeed_store_cursors(&drained, &durable);
+
+	backlog->capacity = walspeed_ring_capacity(&walspeed_ring->header);
+	backlog->used = durable.position - drained.position;
+	backlog->drained = drained.lsn;
+	return armed;
+}
+
+const WalspeedEngine walspeed_ring_engine = {
+	.name = "ring",
+	.shmem_size = ring_shmem_size,
+	.shmem_init = ring_shmem_init,
+	.startup = walspeed_store_startup,
+	.describe = ring_describe,
+	.method = ring_method,
+	.refuse_open_direct = ring_refuse_open_direct,
+	.arm = ring_arm,
+	.flush = walspeed_append_flush,
+	.write = walspeed_append_write,
+	.background = walspeed_drain_stand_in,
+	.look_ahead = walspeed_store_look_ahead,
+	.work = walspeed_drain_step,
+	.fill_files = walspeed_drain_for_reader,
+	.sync_files = walspeed_drain_all,
+	.disarm = ring_disarm,
+	.backlog = ring_backlog,
+};

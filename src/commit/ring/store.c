@@ -1,0 +1,332 @@
+/*-------------------------------------------------------------------------
+ *
+ * store.c
+ *	  The running server's ring: its shared state, and all writes to it.
+ *
+ * Each process opens the ring for itself. Linux reports a write-back error once to
+ * each open file, so on the postmaster's another process could swallow it.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/fd.h"
+#include "storage/shmem.h"
+#include "walspeed/commit/medium.h"
+#include "walspeed/commit/method.h"
+#include "walspeed/commit/ring/attach.h"
+#include "walspeed/commit/ring/fence.h"
+#include "walspeed/commit/ring/store.h"
+#include "walspeed/commit/windows.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/core/stats.h"
+#include "walspeed/os/file.h"
+
+/* Bounds a process's page tables, however large the ring. */
+#define WINDOW_BYTES (256 * 1024 * 1024)
+
+static bool map_window(WalspeedMapping *mapping, uint64 start);
+
+WalspeedRingShared *walspeed_ring;
+
+static WalspeedWindows windows = {.span = WINDOW_BYTES,.map = map_window};
+static uint64 last_position;	/* of this process's latest frame */
+static pg_attribute_aligned(WALSPEED_RING_SLOT_BYTES)
+char		staged[WALSPEED_RING_MAX_FRAME];
+static int	ring_fd = -1;
+static WalspeedMethod ring_method;
+
+Size
+walspeed_store_shmem_size(void)
+{
+	return sizeof(WalspeedRingShared);
+}
+
+void
+walspeed_store_shmem_init(void)
+{
+	bool		found;
+
+	walspeed_ring = ShmemInitStruct("walspeed ring", sizeof(WalspeedRingShared), &found);
+	memset(walspeed_ring, 0, sizeof(WalspeedRingShared));
+	SpinLockInit(&walspeed_ring->mutex);
+}
+
+void
+walspeed_store_startup(void)
+{
+	uint32		unit = WALSPEED_CACHE_LINE;
+
+	/*
+	 * No two frames share anything that the kernel or the device writes as
+	 * one.
+	 */
+	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
+		unit = Min(Max(walspeed_method_device()->block_size, WALSPEED_DEFAULT_BLOCK_SIZE), WALSPEED_RING_SLOT_BYTES);
+	walspeed_ring->header = walspeed_ring_provide(unit);
+	walspeed_ring->overwrites_in_place = walspeed_medium == WALSPEED_MEDIUM_BLOCK &&
+		walspeed_method_refuse_open_direct() == NULL &&
+		walspeed_file_overwrites_in_place(walspeed_own_ring.fd, walspeed_ring->header.size);
+}
+
+bool
+walspeed_store_cursors(WalspeedRingCursor *drained, WalspeedRingCursor *durable)
+{
+	bool		armed;
+
+	SpinLockAcquire(&walspeed_ring->mutex);
+	armed = walspeed_ring->armed;
+	*drained = walspeed_ring->drained;
+	*durable = walspeed_ring->durable;
+	SpinLockRelease(&walspeed_ring->mutex);
+	return armed;
+}
+
+pg_noreturn static void
+fail(const char *action, uint64 offset)
+{
+	ereport(PANIC,
+			errcode_for_file_access(),
+			errmsg("could not %s ring \"%s\" at offset %" PRIu64 ": %m", action, walspeed_own_ring.path, offset),
+			errhint("Check the storage that holds the ring."));
+}
+
+static WalspeedMethod
+current_method(void)
+{
+	WalspeedMethod method = {WALSPEED_SYNC_CACHE_FLUSH, false};
+	uint32		block_size;
+
+	if (walspeed_medium != WALSPEED_MEDIUM_BLOCK)
+		return method;
+	method = walspeed_method(&block_size);
+	if (method.sync == WALSPEED_SYNC_OPEN_DIRECT && !walspeed_ring->overwrites_in_place)
+		method.sync = WALSPEED_SYNC_FDATASYNC;
+	if (WALSPEED_FAULT(NO_FLUSH))
+		method.sync = WALSPEED_SYNC_NONE;
+	return method;
+}
+
+int
+walspeed_store_fd(void)
+{
+	WalspeedMethod method = current_method();
+	struct stat locked;
+	struct stat opened;
+
+	if (ring_fd >= 0 && walspeed_method_equal(method, ring_method))
+		return ring_fd;
+	if (ring_fd >= 0)
+		close(ring_fd);
+	else
+		ReserveExternalFD();
+
+	ring_method = method;
+	ring_fd = BasicOpenFile(walspeed_own_ring.path, walspeed_method_open_flags(method));
+	if (ring_fd < 0 || fstat(ring_fd, &opened) != 0 || fstat(walspeed_own_ring.fd, &locked) != 0)
+		fail("open", 0);
+	if (opened.st_dev != locked.st_dev || opened.st_ino != locked.st_ino)
+	{
+		errno = ESTALE;
+		fail("open", 0);
+	}
+	return ring_fd;
+}
+
+static void
+write_header(int elevel)
+{
+	WalspeedRingProblem problem;
+
+	pgstat_report_wait_start(WAIT_EVENT_WAL_SYNC);
+	if (!walspeed_ring_write_header(walspeed_store_fd(), walspeed_own_ring.path, &walspeed_ring->header, &problem))
+		walspeed_ring_raise(elevel, &problem);
+	pgstat_report_wait_end();
+}
+
+static void
+set_anchor(XLogRecPtr anchor, int elevel)
+{
+	WalspeedRingHeader *header = &walspeed_ring->header;
+
+	header->anchor_lsn = anchor;
+	if (!walspeed_ring_read_anchor(header, &header->anchor_crc))
+		ereport(elevel,
+				errcode_for_file_access(),
+				errmsg("could not read back WAL at %X/%X: %m", LSN_FORMAT_ARGS(anchor)));
+}
+
+/*
+ * The header has the token before the fence does, and says "armed" only while
+ * the fence stands. So no crash leaves a state that the next start refuses.
+ */
+void
+walspeed_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags)
+{
+	WalspeedRingHeader *header = &walspeed_ring->header;
+	WalspeedRingProblem problem;
+	int			elevel = AmStartupProcess() ? FATAL : PANIC;
+
+	if (!pg_strong_random(&header->token, sizeof(header->token)))
+		ereport(elevel, errmsg("could not generate a random token for the ring"));
+	header->flags = flags;
+	header->tli = tli;
+	header->drained.position = 0;
+	header->drained.lsn = end;
+	header->known_end = end;
+	set_anchor(end, elevel);
+	write_header(elevel);
+
+	if (!walspeed_fence_create(&header->token, walspeed_own_ring.path, walspeed_ring_directory, &problem))
+		walspeed_ring_raise(elevel, &problem);
+	header->state = WALSPEED_RING_ARMED;
+	write_header(elevel);
+
+	SpinLockAcquire(&walspeed_ring->mutex);
+	walspeed_ring->durable = walspeed_ring->drained = header->drained;
+	walspeed_ring->armed = true;
+	SpinLockRelease(&walspeed_ring->mutex);
+}
+
+void
+walspeed_store_release(WalspeedRingCursor drained, XLogRecPtr anchor)
+{
+	WalspeedRingHeader *header = &walspeed_ring->header;
+	WalspeedRingCursor before;
+	WalspeedRingCursor durable;
+
+	(void) walspeed_store_cursors(&before, &durable);
+	header->drained = drained;
+	header->known_end = Max(durable.lsn, drained.lsn);
+	if (anchor != InvalidXLogRecPtr)
+		set_anchor(anchor, PANIC);
+	write_header(PANIC);
+
+	SpinLockAcquire(&walspeed_ring->mutex);
+	walspeed_ring->drained = drained;
+	if (walspeed_ring->durable.lsn < drained.lsn)
+		walspeed_ring->durable = drained;	/* a WAL receiver went around the
+											 * ring */
+	SpinLockRelease(&walspeed_ring->mutex);
+	walspeed_count(WALSPEED_RING_DRAINS, 1);
+}
+
+void
+walspeed_store_disarm(void)
+{
+	WalspeedRingProblem problem;
+
+	Assert(walspeed_ring->drained.lsn == walspeed_ring->durable.lsn);
+	walspeed_ring->header.state = WALSPEED_RING_IDLE;
+	write_header(PANIC);
+	if (!walspeed_fence_remove(&problem))
+		walspeed_ring_raise(PANIC, &problem);
+
+	SpinLockAcquire(&walspeed_ring->mutex);
+	walspeed_ring->armed = false;
+	SpinLockRelease(&walspeed_ring->mutex);
+}
+
+/* Windows overlap, so that every frame lies within one. */
+static bool
+map_window(WalspeedMapping *mapping, uint64 start)
+{
+	Size		size = Min(WINDOW_BYTES + WALSPEED_HUGE_PAGE, walspeed_ring->header.size - start);
+
+	if (!walspeed_pmem_map(mapping, walspeed_store_fd(), walspeed_own_ring.path, start, size, walspeed_medium))
+		return false;
+	if (mapping->medium == walspeed_medium)
+		return true;
+	walspeed_pmem_unmap(mapping);
+	errno = EOPNOTSUPP;
+	return false;
+}
+
+static void
+write_to_memory(uint64 offset, uint32 size)
+{
+	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
+	const WalspeedMapping *mapping;
+	char	   *address = walspeed_windows_at(&windows, offset, &mapping);
+
+	if (address == NULL)
+		fail("map", offset);
+	if (WALSPEED_FAULT(NO_FLUSH))
+		memcpy(address, staged, size);
+	else
+		walspeed_pmem_copy(mapping, address, staged, size);
+	if (!WALSPEED_FAULT(NO_STORE_FENCE))
+		walspeed_pmem_fence();
+	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_WRITE, start, 1, size);
+	pgstat_count_io_op(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_FSYNC, 1, 0);
+}
+
+static void
+write_to_disk(uint64 offset, uint32 size)
+{
+	int			fd = walspeed_store_fd();
+	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
+
+	pgstat_report_wait_start(WAIT_EVENT_WAL_WRITE);
+	if (!walspeed_write_all(fd, staged, size, offset, false))
+		fail("write to", offset);
+	pgstat_report_wait_end();
+	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_WRITE, start, 1, size);
+	if (!walspeed_sync_is_separate(ring_method.sync))
+		return;
+
+	/*
+	 * Never retried: the kernel may have dropped the data, and would report
+	 * success.
+	 */
+	start = pgstat_prepare_io_time(track_wal_io_timing);
+	pgstat_report_wait_start(WAIT_EVENT_WAL_SYNC);
+	if (walspeed_sync_flush(ring_method.sync, fd) != 0)
+		fail(walspeed_sync_name(ring_method.sync), offset);
+	pgstat_report_wait_end();
+	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_FSYNC, start, 1, 0);
+}
+
+char *
+walspeed_store_payload(void)
+{
+	return staged + sizeof(WalspeedRingFrame);
+}
+
+void
+walspeed_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durable)
+{
+	const WalspeedRingHeader *header = &walspeed_ring->header;
+	WalspeedRingFrame *frame = (WalspeedRingFrame *) staged;
+	uint32		size;
+
+	frame->length = length;
+	frame->at = at;
+	frame->durable = durable;
+	size = walspeed_ring_seal_frame(header, frame);
+	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
+		write_to_disk(walspeed_ring_offset(header, at.position), size);
+	else
+		write_to_memory(walspeed_ring_offset(header, at.position), size);
+	last_position = at.position;
+	walspeed_count(WALSPEED_WRITES, 1);
+	walspeed_count(WALSPEED_WRITE_BYTES, size);
+}
+
+void
+walspeed_store_look_ahead(void)
+{
+	const WalspeedRingHeader *header = &walspeed_ring->header;
+
+	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
+		return;
+	walspeed_windows_warm(&windows, walspeed_ring_offset(header, last_position));
+	walspeed_windows_warm(&windows, walspeed_ring_offset(header, last_position + WALSPEED_LOOK_AHEAD_BYTES));
+}

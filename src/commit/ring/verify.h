@@ -1,0 +1,21 @@
+/*-------------------------------------------------------------------------
+ *
+ * verify.h
+ *	  Decides whether a ring may be replayed, and how far it reaches.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_RING_VERIFY_H
+#define WALSPEED_RING_VERIFY_H
+
+#include "catalog/pg_control.h"
+#include "walspeed/commit/ring/file.h"
+
+/*
+ * Changes nothing. Even on failure, the frames from header.drained to *end are
+ * sound and belong after what pg_wal holds; there may be none.
+ */
+extern bool walspeed_ring_verify(const WalspeedRingFile *ring, const ControlFileData *control,
+								 WalspeedRingCursor *end, WalspeedRingProblem *problem);
+
+#endif							/* WALSPEED_RING_VERIFY_H */

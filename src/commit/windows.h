@@ -1,0 +1,53 @@
+/*-------------------------------------------------------------------------
+ *
+ * windows.h
+ *	  A process's few mappings onto a long range of addresses.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_WINDOWS_H
+#define WALSPEED_WINDOWS_H
+
+#include "walspeed/os/pmem.h"
+
+#define WALSPEED_MAX_WINDOWS 3
+
+typedef struct WalspeedWindow
+{
+	uint64		start;
+	uint64		faulted_upto;
+	uint64		last_use;
+	WalspeedMapping mapping;
+} WalspeedWindow;
+
+typedef struct WalspeedWindows
+{
+	/* Windows start at multiples of this power of two. */
+	uint64		span;
+
+	/* Returns false, with errno set, on failure. */
+	bool		(*map) (WalspeedMapping *mapping, uint64 start);
+
+	/* Zero at first. */
+	uint64		clock;
+	uint64		last_page;
+	uint64		pages_touched;
+	WalspeedWindow slots[WALSPEED_MAX_WINDOWS];
+} WalspeedWindows;
+
+/*
+ * Returns where "address" is mapped, or NULL with errno set. The pointer and the
+ * mapping are good until the next call of any function here.
+ */
+extern char *walspeed_windows_at(WalspeedWindows *windows, uint64 address,
+								 const WalspeedMapping **mapping);
+
+/* How far past the point of writing walspeed_windows_warm() is worth calling. */
+#define WALSPEED_LOOK_AHEAD_BYTES (512 * 1024)
+
+/* Maps and faults in what follows "address", if this process writes often. */
+extern void walspeed_windows_warm(WalspeedWindows *windows, uint64 address);
+
+extern void walspeed_windows_close_below(WalspeedWindows *windows, uint64 address);
+
+#endif							/* WALSPEED_WINDOWS_H */
