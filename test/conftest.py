@@ -5,6 +5,7 @@ import os
 import subprocess
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from walspeed_bench import builds, simdisk
@@ -24,6 +25,13 @@ def work(request):
     """A scratch directory that the server user owns."""
     with scratch_dir() as path:
         request.node.stash[WORK] = path
+        yield path
+
+
+@pytest.fixture
+def memory():
+    """A scratch directory on tmpfs, where persistent memory is emulated."""
+    with scratch_dir(Path("/dev/shm")) as path:
         yield path
 
 
@@ -61,11 +69,11 @@ def make_simdisk(work):
 
 
 @pytest.fixture
-def make_cluster(work, initdb_template, make_simdisk):
+def make_cluster(work, memory, initdb_template, make_simdisk):
     """make_cluster(bindir, data=, wal_dir=, segment_mb=): an initialised cluster, not started.
 
     The default is the check build. The copy is not synced: call SimDisk.sync before a cut.
-    This depends on make_simdisk so that servers stop before their disks are taken down.
+    This depends on the storage fixtures so that servers stop before those are taken down.
     """
     paths = (work / f"cluster{number}" for number in itertools.count())
 

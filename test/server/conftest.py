@@ -6,6 +6,7 @@ import signal
 from contextlib import ExitStack
 
 import pytest
+from server.engines import engine_settings
 from server.support import DIRECT
 from server.wal import Wal
 from walspeed_bench import builds
@@ -62,6 +63,19 @@ def make_slow_server(make_server, make_simdisk):
     def make(settings=None, **options):
         disk = make_simdisk(size="256M", cache="none", write_us=3000)
         return make_server(DIRECT | (settings or {}), disk=disk, **options)
+
+    return make
+
+
+@pytest.fixture
+def make_engine_server(make_server, memory):
+    """make_engine_server(name, settings, ...): make_server, under one of engines.ENGINES."""
+    wal_dirs = (memory / f"wal{number}" for number in itertools.count())
+
+    def make(name, settings=None, **options):
+        if name == "mapped-emulated":
+            options.setdefault("wal_dir", next(wal_dirs))
+        return make_server(engine_settings(name, memory) | (settings or {}), **options)
 
     return make
 
