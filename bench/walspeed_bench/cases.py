@@ -1,21 +1,16 @@
 """The cases of `walspeed-bench commit`, and the goal of each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from fnmatch import fnmatchcase
 from typing import Literal
 
+from . import workloads
 from .errors import BenchError
+from .media import Medium
 from .stats import Goal
 from .workloads import COPY, COPY_ROWS, GROWTH, INSERTS, TPCB, TPCB_SCALE, Workload
-
-
-class Medium(Enum):
-    """What holds pg_wal. The rest of the data directory is always on the machine's disk."""
-
-    SIMULATED = "sim1ms"
-    MACHINE = "disk"
 
 
 class Metric(Enum):
@@ -28,20 +23,41 @@ class Metric(Enum):
 
 
 @dataclass(frozen=True)
+class Rival:
+    """A third side. Its goal bounds walspeed's figure divided by this side's."""
+
+    setting: str
+    value: str
+    goal: Goal | None
+    patched: bool = False  # walspeed with that setting, rather than stock
+
+    @property
+    def name(self) -> str:
+        return f"{self.setting.removeprefix('walspeed.')}={self.value}"
+
+
+@dataclass(frozen=True)
 class LoadCase:
     """A pgbench load. Its goal bounds walspeed's figure divided by stock's."""
 
     name: str
     description: str
     workload: Workload
-    medium: Medium
+    medium: Medium  # of pg_wal
     clients: int
-    goal: Goal
+    goal: Goal | None
     metric: Metric = Metric.TPS
     rate: int | None = None
     standby: Literal["async", "sync"] | None = None
     commit_delays_us: tuple[int, ...] = ()  # stock also runs with each of these
     engine: str | None = None  # walspeed.engine, if not the default
+    ring: Medium | None = None
+    rival: Rival | None = None
+    limit_goal: Goal | None = None  # for the share reached of clients / the disk's write latency
+
+    @property
+    def media(self) -> list[Medium]:
+        return [medium for medium in Medium if medium in (self.medium, self.ring)]
 
 
 @dataclass(frozen=True)
@@ -60,6 +76,10 @@ LEVEL_WITH_BEST_DELAY = Goal(">=", 1.0)
 WAL_VOLUME = Goal("<=", 1.3)
 COMMIT_DELAYS_US = (100, 300, 600)
 
+NEAR_ASYNCHRONOUS = Rival("synchronous_commit", "off", Goal(">=", 0.95))
+NO_PREALLOCATION = Rival("walspeed.preallocate", "0", None, patched=True)
+
+_DISKS = (Medium.SIMULATED, Medium.MACHINE)
 _INSERT_GOALS = {
     Medium.SIMULATED: {4: 1.6, 8: 1.6, 16: 1.5},
     Medium.MACHINE: {4: 1.15, 8: 1.15, 16: 1.15},
@@ -112,16 +132,76 @@ def _stock_engine(medium: Medium) -> LoadCase:
     return LoadCase(name, description, INSERTS, medium, 8, NEVER_SLOWER, engine="stock")
 
 
+def _under(engine: str, case: LoadCase) -> LoadCase:
+    """The case for that engine. A ring goes on the same medium as pg_wal."""
+    ring = case.medium if engine == "ring" else None
+    return replace(case, name=f"{engine}/{case.name}", engine=engine, ring=ring)
+
+
+def _emulated(engine: str) -> list[LoadCase]:
+    def case(workload: Workload, what: str, goal: Goal | None, rival: Rival | None) -> LoadCase:
+        name = f"{workload.name}/{Medium.EMULATED.value}/8"
+        return _under(engine, LoadCase(name, what, workload, Medium.EMULATED, 8, goal, rival=rival))
+
+    return [
+        case(workloads.ROWS_24, "inserts of 24 bytes", Goal(">=", 1.1), NEAR_ASYNCHRONOUS),
+        case(workloads.ROWS_328, "inserts of 328 bytes", Goal(">=", 1.1), NEAR_ASYNCHRONOUS),
+        case(workloads.ROWS_8K, "inserts of 8 kB", NEVER_SLOWER, None),
+        case(TPCB, f"TPC-B at scale {TPCB_SCALE}", None, NEAR_ASYNCHRONOUS),
+    ]
+
+
+def _preallocation() -> list[LoadCase]:
+    worst = replace(_growth(Medium.EMULATED), goal=None, rival=NO_PREALLOCATION)
+    throughput = replace(
+        worst,
+        name=f"preallocate/{Medium.EMULATED.value}/8",
+        description="8 kB commits while pg_wal grows",
+        workload=workloads.LONG_GROWTH,
+        clients=8,
+        metric=Metric.TPS,
+    )
+    return [_under("mapped", case) for case in (throughput, worst)]
+
+
+def _block_ring() -> list[LoadCase]:
+    def inserts(medium: Medium, clients: int, limit_goal: Goal | None = None) -> LoadCase:
+        name, what = f"inserts/{medium.value}/{clients}", "single-row inserts"
+        return LoadCase(name, what, INSERTS, medium, clients, NEVER_SLOWER, limit_goal=limit_goal)
+
+    cases = [
+        replace(_fixed_rate(Medium.SIMULATED), goal=Goal("<=", 0.75)),
+        inserts(Medium.SIMULATED, 1),
+        inserts(Medium.SIMULATED, 4, limit_goal=Goal(">=", 0.85)),
+        inserts(Medium.SIMULATED, 16),
+        inserts(Medium.SIMULATED, 64),
+        inserts(Medium.MACHINE, 8),
+        _copy(Medium.SIMULATED),
+    ]
+    return [_under("ring", case) for case in cases]
+
+
+def _ring_standby() -> LoadCase:
+    name = f"ring/standby-sync/{Medium.EMULATED.value}+{Medium.SIMULATED.value}/8"
+    case = _standby(Medium.SIMULATED, "sync")
+    return replace(case, name=name, goal=None, engine="ring", ring=Medium.EMULATED)
+
+
 CASES: tuple[Case, ...] = (
-    *(_inserts(medium, clients) for medium in Medium for clients in (1, 4, 8, 16, 64)),
+    *(_inserts(medium, clients) for medium in _DISKS for clients in (1, 4, 8, 16, 64)),
     *(_tpcb(clients) for clients in (4, 8)),
-    *(_growth(medium) for medium in Medium),
-    *(_fixed_rate(medium) for medium in Medium),
-    *(_copy(medium) for medium in Medium),
-    *(_standby(medium, "async") for medium in Medium),
-    *(_standby(medium, "sync") for medium in Medium),
+    *(_growth(medium) for medium in _DISKS),
+    *(_fixed_rate(medium) for medium in _DISKS),
+    *(_copy(medium) for medium in _DISKS),
+    *(_standby(medium, "async") for medium in _DISKS),
+    *(_standby(medium, "sync") for medium in _DISKS),
     _stock_engine(Medium.MACHINE),
     MemoryCase("memory", "shared memory beyond stock's, in MB", Goal("<=", 16)),
+    *_emulated("mapped"),
+    *_preallocation(),
+    *_emulated("ring"),
+    *_block_ring(),
+    _ring_standby(),
 )
 
 

@@ -6,12 +6,16 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from . import machine, render, results, simdisk
-from .cases import Case, LoadCase, Medium, MemoryCase
+from . import machine, media, render, results
+from .cases import Case, LoadCase, MemoryCase
+from .media import Medium
 from .progress import Progress
 from .results import STOCK, WALSPEED
 from .stats import rotated
 from .testbed import SIMULATED_LATENCY_US, Side, Testbed
+
+# For pg_wal at its default limit, and a ring.
+_EMULATED_LOAD_MB = 1536
 
 
 @dataclass(frozen=True)
@@ -25,24 +29,26 @@ class Options:
 
 
 def sides(case: Case, options: Options) -> list[Side]:
-    """Stock, walspeed, and then stock with each commit_delay."""
+    """Stock, walspeed, and then stock with each commit_delay, or the case's rival."""
     settings = dict(options.walspeed_settings)
-    delays: tuple[int, ...] = ()
     if isinstance(case, LoadCase):
-        delays = case.commit_delays_us
         if case.engine:
             settings["walspeed.engine"] = case.engine
+        if Medium.EMULATED in case.media:
+            settings["walspeed.pmem_emulation"] = "on"
     engine = settings.get("walspeed.engine", "auto").lower()
-    return [
-        Side(STOCK, options.stock_bindir, {}),
-        Side(WALSPEED, options.walspeed_bindir, settings, engine),
-        *(
-            Side(
-                f"commit_delay={us}", options.stock_bindir, dict(commit_delay=us, commit_siblings=0)
+    stock = Side(STOCK, options.stock_bindir, {})
+    walspeed = Side(WALSPEED, options.walspeed_bindir, settings, engine)
+    found = [stock, walspeed]
+    if isinstance(case, LoadCase):
+        for us in case.commit_delays_us:
+            found.append(
+                stock.varied(f"commit_delay={us}", dict(commit_delay=us, commit_siblings=0))
             )
-            for us in delays
-        ),
-    ]
+        if rival := case.rival:
+            base = walspeed if rival.patched else stock
+            found.append(base.varied(rival.name, {rival.setting: rival.value}))
+    return found
 
 
 def measure(cases: Sequence[Case], options: Options) -> results.Report:
@@ -52,7 +58,7 @@ def measure(cases: Sequence[Case], options: Options) -> results.Report:
         WALSPEED: machine.server_version(options.walspeed_bindir),
     }
     hardware = machine.describe(options.directory)
-    skipped = _skipped(cases)
+    skipped = _skipped(cases, options.directory)
     loads = [case for case in cases if isinstance(case, LoadCase) and case.name not in skipped]
     steps = options.rounds * sum(len(sides(case, options)) for case in loads)
 
@@ -69,6 +75,7 @@ def measure(cases: Sequence[Case], options: Options) -> results.Report:
                 found.append(results.judge_memory(case, stock_mb, walspeed_mb))
             else:
                 found.append(_measure_load(case, options, testbed, progress))
+            testbed.release()
             progress.say(render.one_line(found[-1]))
 
     return results.Report(
@@ -83,10 +90,19 @@ def measure(cases: Sequence[Case], options: Options) -> results.Report:
     )
 
 
-def _skipped(cases: Sequence[Case]) -> dict[str, results.Skipped]:
-    names = [c.name for c in cases if isinstance(c, LoadCase) and c.medium is Medium.SIMULATED]
-    reason = simdisk.unavailable_reason() if names else None
-    return {name: results.Skipped(name, reason) for name in names} if reason else {}
+def _needs_mb(case: Case) -> dict[Medium, int]:
+    if isinstance(case, LoadCase):
+        return {m: _EMULATED_LOAD_MB if m is Medium.EMULATED else 0 for m in case.media}
+    return {}
+
+
+def _skipped(cases: Sequence[Case], directory: Path) -> dict[str, results.Skipped]:
+    return {
+        case.name: results.Skipped(case.name, reason)
+        for case in cases
+        for medium, needed_mb in _needs_mb(case).items()
+        if (reason := media.unavailable_reason(medium, directory, needed_mb))
+    }
 
 
 def _measure_load(
@@ -94,11 +110,13 @@ def _measure_load(
 ) -> results.LoadResult:
     progress.begin(f"{case.name}: setting up")
     testbed.prepare(case)
-    runs = []
+    runs, write_latencies_us = [], []
     for number in range(options.rounds):
+        if case.limit_goal:
+            write_latencies_us.append(media.write_latency_us(testbed.root(case.medium)))
         for side in rotated(sides(case, options), number):
             activity = f"{case.name} round {number + 1} {side.name}"
             progress.begin(activity)
             runs.append(testbed.run(case, side, number, options.seconds))
             progress.step_done(f"{activity}: {render.figure(runs[-1].value)} {case.metric.value}")
-    return results.judge_load(case, runs)
+    return results.judge_load(case, runs, write_latencies_us)

@@ -5,11 +5,14 @@ from typing import Any
 
 from .cluster import Cluster
 from .errors import BenchError
+from .media import Medium
 
 Counters = dict[str, Any]
 
 # Numbers that describe the present, and so are not subtracted.
-_GAUGES = frozenset({"block_size", "max_in_flight", "write_latency_us"})
+_GAUGES = frozenset(
+    {"block_size", "max_in_flight", "write_latency_us", "ring_bytes", "ring_used_bytes"}
+)
 
 
 def read(cluster: Cluster) -> Counters:
@@ -23,15 +26,24 @@ def since(before: Mapping[str, Any], after: Mapping[str, Any]) -> Counters:
     }
 
 
-def check(counters: Mapping[str, Any], engine: str) -> None:
+def check(counters: Mapping[str, Any], engine: str, *, standby: bool = False) -> None:
     """Fails unless the counters of a run show this setting of walspeed.engine at work."""
     if engine == "stock":
         ran = counters["engine"] == "stock" and not counters["writes"]
     else:
         selected = counters["engine"] != "stock" and engine in ("auto", counters["engine"])
-        ran = selected and counters["commits"] > 0 and counters["writes"] > 0
+        ran = selected and (standby or counters["commits"] > 0) and counters["writes"] > 0
     if not ran:
         raise BenchError(
             f'the run did not go through walspeed.engine = "{engine}", so its figures mean '
             f"nothing: pg_stat_walspeed shows {dict(counters)}"
+        )
+
+
+def check_medium(counters: Mapping[str, Any], medium: Medium) -> None:
+    """Fails unless commits went to emulated persistent memory just when they should have."""
+    if (counters["medium"] == "emulated") != (medium is Medium.EMULATED):
+        raise BenchError(
+            f'the run was meant for "{medium.value}", so its figures mean nothing: '
+            f"pg_stat_walspeed shows {dict(counters)}"
         )

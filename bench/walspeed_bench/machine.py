@@ -43,6 +43,16 @@ def describe(directory: Path) -> Hardware:
     )
 
 
+def available_memory_mb() -> int:
+    return proc_kb(Path("/proc/meminfo"), "MemAvailable") >> 10
+
+
+def proc_kb(file: Path, *fields: str) -> int:
+    """The sum of those fields of a file such as /proc/meminfo."""
+    sizes = dict(re.findall(r"^(\w+):\s*(\d+) kB$", file.read_text(), re.MULTILINE))
+    return sum(int(sizes[field]) for field in fields)
+
+
 def _write_cache(device: int) -> str | None:
     node = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve()
     for disk in (node, node.parent):  # a partition has no queue of its own

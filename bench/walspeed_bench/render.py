@@ -10,13 +10,18 @@ from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
-from .cases import Case, Medium
+from .cases import Case, LoadCase
 from .counters import Counters
 from .machine import Hardware
-from .results import Comparison, LoadResult, MemoryResult, Report, Result, Skipped
+from .media import TMPFS, Medium
+from .results import LIMIT, WALSPEED, Comparison, LoadResult, MemoryResult, Report, Result, Skipped
 from .stats import Goal, Spread
 
 _WIDE = 200
+_EMULATED_NOTE = (
+    f"{Medium.EMULATED.value}: tmpfs ({TMPFS}) standing in for persistent memory. "
+    "No real persistent memory is measured."
+)
 
 
 def console() -> Console:
@@ -33,11 +38,22 @@ def _ratio(spread: Spread) -> str:
     return f"{spread.median:.2f} ({spread.min:.2f}..{spread.max:.2f})"
 
 
-def _goal(goal: Goal) -> str:
-    return f"{goal.relation} {goal.bound:.3g}"
+def _goal(goal: Goal | None) -> str:
+    return f"{goal.relation} {goal.bound:.3g}" if goal else "none"
 
 
-def _verdict(goal: Goal, met: bool) -> Text:
+def _goals(case: Case) -> str:
+    goals = [_goal(case.goal)] if case.goal else []
+    if isinstance(case, LoadCase) and case.rival and case.rival.goal:
+        goals.append(f"{_goal(case.rival.goal)} of {case.rival.name}")
+    if isinstance(case, LoadCase) and case.limit_goal:
+        goals.append(f"{_goal(case.limit_goal)} of the {LIMIT}")
+    return ", ".join(goals) or _goal(None)
+
+
+def _verdict(goal: Goal | None, met: bool | None) -> Text:
+    if goal is None:
+        return Text(_goal(goal))
     return Text(f"{_goal(goal)} {'met' if met else 'MISSED'}", "green" if met else "bold red")
 
 
@@ -51,7 +67,7 @@ def one_line(result: Result) -> str:
             return (
                 f"{result.name}: stock {figure(found.stock)}, walspeed {figure(found.walspeed)} "
                 f"{found.unit}, ratio {_ratio(found.ratio)}"
-            )
+            ) + "".join(f", against {o.against} {_ratio(o.ratio)}" for o in result.others)
 
 
 def memory_warning(hardware: Hardware) -> str:
@@ -83,9 +99,10 @@ def _print_table(out: Console, table: Table) -> None:
 def print_cases(out: Console, cases: Sequence[Case]) -> None:
     table = _table(None, "workload/disk/clients", "what", "goal", left=3)
     for case in cases:
-        table.add_row(case.name, case.description, _goal(case.goal))
+        table.add_row(case.name, case.description, _goals(case))
     _print_table(out, table)
     out.print(f"\n{Medium.SIMULATED.value} is a simulated 1 ms disk; disk is the machine's own.")
+    out.print(_EMULATED_NOTE)
 
 
 def _comparison_cells(found: Comparison) -> list[str | Text]:
@@ -101,6 +118,8 @@ def _speed_table(results: Sequence[Result]) -> Table:
             table.add_row(result.name, result.default.unit, *_comparison_cells(result.default))
             if best := result.best_commit_delay:
                 table.add_row(f" best: {best.against}", best.unit, *_comparison_cells(best))
+            for other in result.others:
+                table.add_row(f" against {other.against}", other.unit, *_comparison_cells(other))
         elif isinstance(result, MemoryResult):
             sizes = str(result.stock_mb), str(result.walspeed_mb)
             extra = f"{result.walspeed_mb - result.stock_mb:+} MB"
@@ -119,6 +138,8 @@ def _counter_text(runs: Sequence[Counters]) -> str:
     # The method is measured at each start, so it may differ between runs.
     methods = {f"{run['sync_method']}{'+direct' if run['direct_io'] else ''}" for run in runs}
     words = [f"engine={runs[0]['engine']}"]
+    if runs[0].get("medium"):
+        words.append(f"medium={runs[0]['medium']}")
     if runs[0]["sync_method"]:
         words.append(f"method={'|'.join(sorted(methods))}")
     for name in runs[0]:
@@ -132,14 +153,23 @@ def _counter_table(loads: Sequence[LoadResult]) -> Table:
     table = _table("The engine's counters", "case", "median of a run; zeros left out", left=2)
     table.columns[0].no_wrap = True
     for result in loads:
-        table.add_row(result.name, _counter_text([r.counters for r in result.runs if r.counters]))
+        rows: dict[str, list[Counters]] = {result.name: []}
+        for run in result.runs:
+            if run.counters:
+                label = result.name if run.side == WALSPEED else f" {run.side}"
+                rows.setdefault(label, []).append(run.counters)
+            if run.standby_counters:
+                rows.setdefault(" standby", []).append(run.standby_counters)
+        for label, runs in rows.items():
+            table.add_row(label, _counter_text(runs))
     return table
 
 
 def _notes(report: Report) -> list[str]:
     hardware = report.hardware
     cache = f", {hardware.write_cache} cache" if hardware.write_cache else ""
-    media = {result.medium for result in report.cases if isinstance(result, LoadResult)}
+    loads = [result for result in report.cases if isinstance(result, LoadResult)]
+    media = {medium for result in loads for medium in (result.medium, result.ring_medium)}
     notes = [
         f"Medians of interleaved rounds ({report.rounds} x {report.seconds} s). "
         "A ratio is walspeed / stock in a round.",
@@ -149,6 +179,12 @@ def _notes(report: Report) -> list[str]:
         notes.append(f"{Medium.SIMULATED.value}: pg_wal on a simulated disk, 1 ms a write.")
     if Medium.MACHINE.value in media:
         notes.append(f"disk: this machine's {hardware.device} ({hardware.file_system}{cache}).")
+    if Medium.EMULATED.value in media:
+        notes.append(_EMULATED_NOTE)
+    if latencies := [latency for result in loads for latency in result.write_latencies_us]:
+        notes.append(
+            f"{LIMIT}: clients / {median(latencies):,.0f} us, a lone durable write's time."
+        )
     if hardware.disk_is_memory:
         notes.append(memory_warning(hardware))
     notes += [f"walspeed ran with {n} = {v}" for n, v in report.walspeed_settings.items()]

@@ -6,12 +6,14 @@ from statistics import median
 
 from .cases import LEVEL_WITH_BEST_DELAY, WAL_VOLUME, LoadCase, MemoryCase
 from .machine import Hardware
+from .media import Medium
 from .stats import Goal, Spread, paired_ratio
 from .testbed import Run
 
 SCHEMA_VERSION = 1
 STOCK = "stock"
 WALSPEED = "walspeed"
+LIMIT = "limit"
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,8 @@ class Comparison:
     stock: float
     walspeed: float
     ratio: Spread
-    goal: Goal
-    met: bool
+    goal: Goal | None
+    met: bool | None
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class LoadResult:
     best_commit_delay: Comparison | None
     wal_per_commit: Comparison
     runs: list[Run]  # in the order that they ran
+    ring_medium: str | None
+    emulated: bool
+    others: list[Comparison]
+    write_latencies_us: list[float]  # of the disk alone, in each round
 
 
 @dataclass(frozen=True)
@@ -75,14 +81,18 @@ class Report:
     cases: list[Result]
 
 
-def _compare(values: dict[str, list[float]], against: str, unit: str, goal: Goal) -> Comparison:
+def _compare(
+    values: dict[str, list[float]], against: str, unit: str, goal: Goal | None
+) -> Comparison:
     ours, theirs = values[WALSPEED], values[against]
     ratio = paired_ratio(ours, theirs)
-    met = goal.met_by(ratio.median)
+    met = goal.met_by(ratio.median) if goal else None
     return Comparison(against, unit, median(theirs), median(ours), ratio, goal, met)
 
 
-def judge_load(case: LoadCase, runs: Sequence[Run]) -> LoadResult:
+def judge_load(
+    case: LoadCase, runs: Sequence[Run], write_latencies_us: Sequence[float] = ()
+) -> LoadResult:
     values: dict[str, list[float]] = {}
     wal_bytes: dict[str, list[float]] = {}
     for run in sorted(runs, key=lambda run: run.round):
@@ -90,8 +100,14 @@ def judge_load(case: LoadCase, runs: Sequence[Run]) -> LoadResult:
         wal_bytes.setdefault(run.side, []).append(run.wal_bytes / run.transactions)
 
     unit = case.metric.value
-    delayed = [side for side in values if side not in (STOCK, WALSPEED)]
+    delayed = [side for side in values if side.startswith("commit_delay=")]
     best = max(delayed, key=lambda side: median(values[side]), default=None)
+    others = []
+    if case.rival:
+        others.append(_compare(values, case.rival.name, unit, case.rival.goal))
+    if case.limit_goal:
+        values[LIMIT] = [case.clients * 1e6 / latency for latency in write_latencies_us]
+        others.append(_compare(values, LIMIT, unit, case.limit_goal))
     return LoadResult(
         name=case.name,
         description=case.description,
@@ -101,6 +117,10 @@ def judge_load(case: LoadCase, runs: Sequence[Run]) -> LoadResult:
         best_commit_delay=_compare(values, best, unit, LEVEL_WITH_BEST_DELAY) if best else None,
         wal_per_commit=_compare(wal_bytes, STOCK, "bytes", WAL_VOLUME),
         runs=list(runs),
+        ring_medium=case.ring.value if case.ring else None,
+        emulated=Medium.EMULATED in case.media,
+        others=others,
+        write_latencies_us=list(write_latencies_us),
     )
 
 

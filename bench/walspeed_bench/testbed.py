@@ -4,20 +4,23 @@ The sides take turns on one data directory, restored before each run, so no serv
 beside the measured one.
 """
 
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from psycopg.conninfo import make_conninfo
 
-from . import counters, pgbench, snapshot
-from .cases import LoadCase, Medium, Metric
+from . import counters, media, pgbench, snapshot
+from .cases import LoadCase, Metric
 from .cluster import SUPERUSER, Cluster, Settings, scratch_dir
+from .counters import Counters
 from .errors import BenchError
 from .interrupts import deferred, enter_whole
 from .machine import require_access
+from .media import Medium
 from .simdisk import SimDisk
 from .workloads import COPY_ROWS, Workload
 
@@ -40,6 +43,9 @@ class Side:
     settings: Settings
     engine: str | None = None  # what walspeed.engine is set to; None for unpatched PostgreSQL
 
+    def varied(self, name: str, settings: Settings) -> "Side":
+        return replace(self, name=name, settings={**self.settings, **settings})
+
 
 @dataclass(frozen=True)
 class Run:
@@ -52,7 +58,8 @@ class Run:
     wal_bytes: int
     segments_at_start: int
     segments_at_end: int
-    counters: counters.Counters | None
+    counters: Counters | None
+    standby_counters: Counters | None = None  # of a standby with a ring, since it started
 
 
 class Testbed:
@@ -65,18 +72,39 @@ class Testbed:
         self._sockets = enter_whole(stack, scratch_dir())
         require_access(self._files)
         require_access(self._sockets)
-        self._wal_roots = {Medium.MACHINE: self._files}
+        self._roots = {Medium.MACHINE: self._files}
 
     def prepare(self, case: LoadCase) -> None:
         """Does the slow set-up that the case's runs share."""
         self._template(case.workload)
-        if case.medium not in self._wal_roots:
+        for medium in case.media:
+            self.root(medium)
+
+    def root(self, medium: Medium) -> Path:
+        """The server user's directory on that medium, which is set up on first use."""
+        if medium not in self._roots and medium is Medium.EMULATED:
+            self._roots[medium] = enter_whole(self._stack, scratch_dir(media.TMPFS))
+        elif medium not in self._roots:
             mount = self._sockets / "simulated"
             disk = SimDisk(
                 mount, size=_SIMULATED_SIZE, cache="none", latency_us=SIMULATED_LATENCY_US
             )
             enter_whole(self._stack, disk)
-            self._wal_roots[case.medium] = mount
+            self._roots[medium] = mount
+        return self._roots[medium]
+
+    def with_ring(self, side: Side, medium: Medium | None, name: str = "ring") -> Side:
+        """The side, with a directory for its rings. They last until release()."""
+        if medium is None or side.engine is None:
+            return side
+        directory = self.root(medium) / f"rings-{name}"
+        return side.varied(side.name, {"walspeed.ring_directory": directory})
+
+    def release(self) -> None:
+        """Frees the rings and the memory that a case has used."""
+        for medium, root in self._roots.items():
+            for path in root.glob("*" if medium is Medium.EMULATED else "rings-*"):
+                shutil.rmtree(path)
 
     def empty_template(self) -> Path:
         """A data directory fresh from stock's initdb."""
@@ -105,16 +133,27 @@ class Testbed:
 
     def run(self, case: LoadCase, side: Side, round_number: int, seconds: int) -> Run:
         """Measures one side, after prepare(case)."""
-        with self._servers(case, side, seconds) as primary:
+        with self._servers(case, self.with_ring(side, case.ring), seconds) as (primary, standby):
             # What generates the load must not differ between the sides.
             primary.bindir = self._stock_bindir
             run = _measure(primary, case, side, round_number, seconds)
             if case.standby and not _is_streaming(primary, case.standby):
                 raise primary.error("the standby stopped streaming during the run")
+            if standby and case.ring and side.engine:
+                run = replace(run, standby_counters=counters.read(standby))
+            if run.counters and run.counters["engine"] == "ring":
+                # Only a ring that a clean stop has drained is used again by the next run.
+                primary.stop()
+                if standby:
+                    standby.stop()
         if run.counters is not None and side.engine:
             counters.check(run.counters, side.engine)
+            counters.check_medium(run.counters, case.ring or case.medium)
+        if run.standby_counters and case.ring:
+            counters.check(run.standby_counters, "ring", standby=True)
+            counters.check_medium(run.standby_counters, case.ring)
         grown = run.segments_at_end - run.segments_at_start
-        if case.metric is Metric.WORST_LATENCY and grown < _MIN_SEGMENTS_GROWN:
+        if case.workload.wal_mb_per_s is None and grown < _MIN_SEGMENTS_GROWN:
             raise BenchError(
                 f"{side.name}'s pg_wal grew by only {grown} segments, so the run did not measure "
                 "growth: try a larger --seconds"
@@ -122,29 +161,37 @@ class Testbed:
         return run
 
     @contextmanager
-    def _servers(self, case: LoadCase, side: Side, seconds: int) -> Iterator[Cluster]:
-        primary = self._restored("primary", case, side, seconds)
-        standby = self._restored("standby", case, side, seconds) if case.standby else None
+    def _servers(
+        self, case: LoadCase, side: Side, seconds: int
+    ) -> Iterator[tuple[Cluster, Cluster | None]]:
+        state = side, case.workload, case.medium, seconds
+        primary = self.restored("primary", *state)
+        standby = self.restored("standby", *state) if case.standby else None
         with ExitStack() as running:
             running.enter_context(primary)
             waits = {"synchronous_standby_names": "*"} if case.standby == "sync" else {}
             primary.start({**side.settings, **waits})
             if standby and case.standby:
                 _attach(running.enter_context(standby), primary, side.settings, case.standby)
-            _identify(primary, side)
-            yield primary
+            identify(primary, side)
+            yield primary, standby
 
-    def _restored(self, role: str, case: LoadCase, side: Side, seconds: int) -> Cluster:
-        data, wal_dir = self._files / role, self._wal_roots[case.medium] / f"{role}-wal"
+    def restored(
+        self, role: str, side: Side, workload: Workload, medium: Medium, seconds: int
+    ) -> Cluster:
+        """A cluster in the workload's starting state, with spare segments for a run that long."""
+        data, wal_dir = self._files / role, self.root(medium) / f"{role}-wal"
+        if medium is Medium.EMULATED and wal_dir.exists():
+            shutil.rmtree(wal_dir)  # on tmpfs, stores to a mapping may leave a file's time as it is
         spares = 0
-        if case.workload.wal_mb_per_s is not None:
-            needed = case.workload.wal_mb_per_s * seconds // snapshot.SEGMENT_MB
+        if workload.wal_mb_per_s is not None:
+            needed = workload.wal_mb_per_s * seconds // snapshot.SEGMENT_MB
             spares = min(_MIN_SPARE_SEGMENTS + needed, _MAX_SPARE_SEGMENTS)
-        snapshot.restore(self._template(case.workload), data, wal_dir, spares)
+        snapshot.restore(self._template(workload), data, wal_dir, spares)
         return Cluster(side.bindir, self._sockets / role, data=data)
 
 
-def _identify(cluster: Cluster, side: Side) -> None:
+def identify(cluster: Cluster, side: Side) -> None:
     """Checks that the binaries are what the side claims, and makes the counters readable."""
     patched = cluster.scalar("SELECT count(*) > 0 FROM pg_settings WHERE name = 'walspeed.engine'")
     if patched and side.engine is None:

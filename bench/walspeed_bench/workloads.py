@@ -1,7 +1,7 @@
 """What the clients do, and the tables that they need."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from psycopg import sql
 
@@ -50,6 +50,17 @@ def _prepare_copy(cluster: Cluster) -> None:
     cluster.sql(sql.SQL(rows).format(COPY_ROWS, str(cluster.data / "rows.copy")))
 
 
+def _rows(name: str, row_bytes: int, wal_mb_per_s: int) -> Workload:
+    """Inserts of one value of that length, which plain storage keeps whole and uncompressed."""
+
+    def prepare(cluster: Cluster) -> None:
+        cluster.sql("CREATE TABLE sized (payload text STORAGE PLAIN)")
+
+    insert = f"INSERT INTO sized SELECT repeat('x', {row_bytes})"
+    warm_up = (f"{insert} FROM generate_series(1, 1000)", "VACUUM sized")  # as for INSERTS
+    return Workload(name, prepare, insert, 50, wal_mb_per_s, warm_up_sql=warm_up)
+
+
 INSERTS = Workload(
     "inserts",
     _prepare_inserts,
@@ -69,6 +80,10 @@ GROWTH = Workload(
     wal_mb_per_s=None,
     transactions=lambda seconds: 2048 * max(4, 2 * seconds),  # 2048 fill a segment
 )
+ROWS_24 = _rows("rows24", 24, wal_mb_per_s=16)
+ROWS_328 = _rows("rows328", 328, wal_mb_per_s=48)
+ROWS_8K = _rows("rows8k", WIDE_ROW_BYTES, wal_mb_per_s=384)
+LONG_GROWTH = replace(GROWTH, transactions=lambda seconds: 2048 * 8 * seconds)
 COPY = Workload(
     "copy",
     _prepare_copy,
