@@ -48,9 +48,9 @@ walspeed_ring_open(WalspeedRingFile *ring, const char *path, const WalspeedRingS
 
 	if (!is_same_file(ring->fd, search->held_fd) && !walspeed_ring_lock(ring, search->wait, problem))
 		return give_up(ring);
-	if (lseek(ring->fd, 0, SEEK_END) == 0 && is_same_file(ring->fd, search->held_fd))
+	if (lseek(ring->fd, 0, SEEK_END) == 0)
 	{
-		/* The server has only just created it. */
+		/* A server that finds no ring leaves an empty file in its place. */
 		walspeed_ring_fail(problem, WALSPEED_RING_MISSING,
 						   "ring \"%s\" is missing or truncated to nothing, and may hold commits", path);
 		return give_up(ring);
