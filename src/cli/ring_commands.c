@@ -239,7 +239,8 @@ walspeed_discard(const char *ring_path)
 	 * given up.
 	 */
 	if (finding == FOUND_PROBLEM &&
-		(problem.kind == WALSPEED_RING_IO_ERROR || problem.kind == WALSPEED_RING_TOO_NEW ||
+		(problem.kind == WALSPEED_RING_IO_ERROR || problem.kind == WALSPEED_RING_LOCKED ||
+		 problem.kind == WALSPEED_RING_TOO_NEW ||
 		 (ring_path != NULL && (ring.fd < 0 || problem.kind == WALSPEED_RING_FOREIGN))))
 		return report_problem();
 
