@@ -196,6 +196,18 @@ walspeed_drain(const char *ring_path)
 	return report_problem();
 }
 
+/* A file whose header cannot be read has only its name to go by. */
+static bool
+is_ours(const WalspeedRingOwner *self)
+{
+	char		name[WALSPEED_RING_NAME_BYTES];
+
+	if (ring.fd >= 0 || problem.kind == WALSPEED_RING_FOREIGN)
+		return walspeed_ring_is_owned_by(&ring.header, self);
+	walspeed_ring_name(name, self, control->system_identifier);
+	return problem.kind == WALSPEED_RING_DAMAGED && strcmp(last_dir_separator(ring.path) + 1, name) == 0;
+}
+
 /* Keeps the file for an expert, out of the way of the next ring. Another directory's stays put. */
 static bool
 set_aside_if_ours(void)
@@ -205,7 +217,7 @@ set_aside_if_ours(void)
 
 	if (!walspeed_ring_identify(&self, &problem))
 		return false;
-	if (ring.fd < 0 || !walspeed_ring_is_owned_by(&ring.header, &self))
+	if (!is_ours(&self))
 		return true;
 	snprintf(suffix, sizeof(suffix), "discarded-%lld", (long long) time(NULL));
 	if (!walspeed_ring_set_aside(&ring, suffix, &problem))

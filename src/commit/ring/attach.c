@@ -19,7 +19,6 @@
 #include "access/xlog_internal.h"
 #include "common/file_perm.h"
 #include "common/file_utils.h"
-#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "postmaster/startup.h"
 #include "storage/fd.h"
@@ -113,19 +112,19 @@ make_directory(char *directory)
 	free(resolved);
 }
 
-/* Clones share the setting and the system identifier, so the name comes from the path too. */
 static bool
 open_own_ring(bool create)
 {
 	WalspeedRingFile *ring = &walspeed_own_ring;
 	char		directory[MAXPGPATH];
+	char		name[WALSPEED_RING_NAME_BYTES];
 
 	if (create)
 		make_directory(directory);
 	else
 		strlcpy(directory, walspeed_ring_directory, sizeof(directory));
-	snprintf(ring->path, sizeof(ring->path), "%s/walspeed-%016" PRIx64 ".ring", directory,
-			 hash_bytes_extended((const unsigned char *) self.path, strlen(self.path), GetSystemIdentifier()));
+	walspeed_ring_name(name, &self, GetSystemIdentifier());
+	snprintf(ring->path, sizeof(ring->path), "%s/%s", directory, name);
 
 	ring->fd = BasicOpenFile(ring->path, O_RDWR | O_CLOEXEC | (create ? O_CREAT : 0));
 	if (ring->fd < 0 && !create && (errno == ENOENT || errno == ENOTDIR))

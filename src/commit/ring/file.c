@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "access/xlog_internal.h"
+#include "common/hashfn.h"
 #include "portability/instr_time.h"
 #include "utils/memutils.h"
 #include "walspeed/commit/ring/file.h"
@@ -53,6 +54,13 @@ walspeed_ring_is_owned_by(const WalspeedRingHeader *header, const WalspeedRingOw
 {
 	return header->owner.inode == owner->inode && header->owner.birth_ns == owner->birth_ns &&
 		strcmp(header->owner.path, owner->path) == 0;
+}
+
+void
+walspeed_ring_name(char *name, const WalspeedRingOwner *owner, uint64 system_identifier)
+{
+	snprintf(name, WALSPEED_RING_NAME_BYTES, "walspeed-%016" PRIx64 ".ring",
+			 hash_bytes_extended((const unsigned char *) owner->path, strlen(owner->path), system_identifier));
 }
 
 bool

@@ -26,6 +26,10 @@ extern void walspeed_ring_token_text(char *text, const WalspeedRingToken *token)
 extern bool walspeed_ring_identify(WalspeedRingOwner *owner, WalspeedRingProblem *problem);
 extern bool walspeed_ring_is_owned_by(const WalspeedRingHeader *header, const WalspeedRingOwner *owner);
 
+/* Clones share their settings and system identifier, so the name comes from the path too. */
+#define WALSPEED_RING_NAME_BYTES 32
+extern void walspeed_ring_name(char *name, const WalspeedRingOwner *owner, uint64 system_identifier);
+
 /* The lock lasts until every process has closed the descriptor. Waits a little, if asked. */
 extern bool walspeed_ring_lock(const WalspeedRingFile *ring, bool wait, WalspeedRingProblem *problem);
 
