@@ -139,10 +139,14 @@ main(int argc, char **argv)
 			data_directory = optarg;
 		else if (option == 'f')
 			force = true;
-		else if (option == 1)
+		else if (option == 1 && optarg[0] != '\0')
 			ring_path = make_absolute_path(optarg);
 		else
+		{
+			if (option == 1)
+				pg_log_error("no ring specified after --ring");
 			try_help();
+		}
 	}
 	command = find_command(argc - optind, argv + optind);
 	if (data_directory == NULL || data_directory[0] == '\0')

@@ -86,6 +86,7 @@ make_directory(char *directory)
 {
 	const char *hint = "Mount its volume, or create the directory and give it to the server's user.";
 	bool		created = false;
+	struct stat st;
 	char	   *resolved = realpath(walspeed_ring_directory, NULL);
 
 	if (resolved == NULL && errno == ENOENT)
@@ -102,8 +103,10 @@ make_directory(char *directory)
 		created = MakePGDirectory(walspeed_ring_directory) == 0 || errno == EEXIST;
 		resolved = created ? realpath(walspeed_ring_directory, NULL) : NULL;
 	}
-	if (resolved == NULL || (created && !walspeed_sync_parent(resolved)))
+	if (resolved == NULL || stat(resolved, &st) != 0 || (created && !walspeed_sync_parent(resolved)))
 		refuse_directory(strerror(errno), hint);
+	if (!S_ISDIR(st.st_mode))
+		refuse_directory(strerror(ENOTDIR), hint);
 	if (Max(strlen(resolved), strlen(walspeed_ring_directory)) + NAME_BYTES > MAXPGPATH)
 		refuse_directory("its path is too long", "Choose a shorter one.");
 	refuse_inside(resolved, ".");
@@ -209,7 +212,7 @@ replay_fenced_ring(const ControlFileData *control)
 			walspeed_ring_locate(&ring, &fence, NULL, &search, &problem) &&
 			walspeed_ring_replay(&ring, control, &end, &owned, &problem));
 	close(ring.fd);
-	ereport(IsPostmasterEnvironment ? LOG : NOTICE,
+	ereport(LOG,
 			errmsg("walspeed: drained ring \"%s\" from %X/%X to %X/%X",
 				   ring.path, LSN_FORMAT_ARGS(ring.header.drained.lsn), LSN_FORMAT_ARGS(end)),
 			owned ? 0 : errdetail("The ring was only read, because it belongs to the data directory that was at \"%s\".",
