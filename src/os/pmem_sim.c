@@ -21,6 +21,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "walspeed/os/clock.h"
+
+#define MAX_FENCE_US 1000
+
 char	   *walspeed_pmem_sim_directory;
 
 /* Flushed, and not yet fenced. Forgetting a range only makes a cut harsher. */
@@ -155,6 +159,10 @@ walspeed_pmem_sim_flushed(const WalspeedMapping *mapping, const char *start, Siz
 void
 walspeed_pmem_sim_fenced(void)
 {
+	/* Slow and uneven, so that cuts fall within fences and fences overtake. */
+	if (npending > 0)
+		pg_usleep(walspeed_now_ns() % MAX_FENCE_US);
+
 	for (int i = 0; i < npending; i++)
 	{
 		const WalspeedMapping *mapping = pending[i].mapping;
