@@ -8,9 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from walspeed_bench import builds
-from walspeed_bench.cluster import Cluster, as_server_user, make_server_dir
+from walspeed_bench.cluster import Cluster, Settings, as_server_user, make_server_dir
 
-_DURABLE_WRITES = re.compile(rb"walspeed: engine disk made (\d+) durable writes")
 _LINES_SHOWN = 120
 
 # Each suite's runner, schedule and database.
@@ -32,9 +31,19 @@ def _objects_dir() -> Path:
     return builds.build_dir() / "walspeed" / "check"
 
 
-def durable_writes(logs: Iterable[Path]) -> list[int]:
-    """What each server that ran the disk engine reported when it exited."""
-    return [int(count) for log in logs for count in _DURABLE_WRITES.findall(log.read_bytes())]
+def _logged(pattern: str, logs: Iterable[Path]) -> list[str]:
+    texts = (log.read_text("utf-8", "replace") for log in logs)
+    return [found for text in texts for found in re.findall(f"LOG: .*walspeed: {pattern}", text)]
+
+
+def announcements(logs: Iterable[Path]) -> list[str]:
+    """What each server said of its engine and medium when it started."""
+    return _logged(r"engine (\w+ \(.*)", logs)
+
+
+def durable_writes(engine: str, logs: Iterable[Path]) -> list[int]:
+    """What each server that ran the engine reported when it exited."""
+    return [int(count) for count in _logged(rf"engine {engine} made (\d+) durable writes", logs)]
 
 
 def _run(
@@ -92,12 +101,17 @@ def run_schedule(suite: str, cluster: Cluster, name: str) -> int:
 class Prover:
     """Runs TAP tests in the environment that PostgreSQL's own build would give them."""
 
-    def __init__(self, work: Path) -> None:
+    def __init__(self, work: Path, settings: Settings, nodes: Path) -> None:
+        """Every node gets the settings, and keeps its data and its WAL below `nodes`."""
+        self._work = work
         self.logs = make_server_dir(work / "log")
+        # A copy, because the server user may be unable to read the checkout.
+        Path(shutil.copy(builds.CHECKOUT / "test/upstream/DrainOnStop.pm", work)).chmod(0o644)
         bindir = builds.bindir("check")
         regress = _objects_dir() / "src/test/regress"
         configuration = work / "extra.conf"
-        configuration.write_text("fsync = on\n")
+        lines = (f"{name} = '{value}'\n" for name, value in {"fsync": "on", **settings}.items())
+        configuration.write_text("".join(lines))
         configuration.chmod(0o644)
         inherited = {
             name: text
@@ -109,7 +123,7 @@ class Prover:
             "HOME": str(work),
             "LANG": "C.UTF-8",
             "TEMP_CONFIG": str(configuration),
-            "TESTDATADIR": str(make_server_dir(work / "data")),
+            "TESTDATADIR": str(make_server_dir(nodes / "data")),
             "TESTLOGDIR": str(self.logs),
             "PG_TEST_PORT_DIR": str(make_server_dir(work / "ports")),
             "INITDB_TEMPLATE": str(work / "template"),
@@ -130,9 +144,18 @@ class Prover:
             check=True,
         )
 
-    def prove(self, name: str, directory: Path, files: Sequence[Path]) -> str:
-        """Runs those files of the suite in `directory`, and returns prove's output."""
-        modules = source_dir() / "src/test/perl"
+    def prove(
+        self, name: str, directory: Path, files: Sequence[Path], drain_in: Iterable[str] = ()
+    ) -> str:
+        """Runs those files of the suite in `directory`, and returns prove's output.
+
+        In the files named by `drain_in`, a node's ring is drained after each immediate stop.
+        """
+        modules = [source_dir() / "src/test/perl", directory, self._work]
+        env = self._env | {
+            "PERL5LIB": ":".join(map(str, modules)),
+            "DRAIN_ON_STOP": " ".join(drain_in),
+        }
         relative = [file.relative_to(directory) for file in files]
-        command = ["prove", "--norc", "--timer", "-j3", "-I", modules, "-I", directory, *relative]
-        return _run(name, command, directory, self._env, [self.logs])
+        command = ["prove", "--norc", "--timer", "-j3", "--exec=perl -MDrainOnStop", *relative]
+        return _run(name, command, directory, env, [self.logs])

@@ -1,4 +1,4 @@
-"""PostgreSQL's own suites pass with fsync on, and the engine's counters show that it ran."""
+"""PostgreSQL's own suites pass with fsync on, and the servers' logs show which engine ran."""
 
 import os
 import re
@@ -7,54 +7,105 @@ from pathlib import Path
 
 import pytest
 from rigs import upstream
+from server.engines import engine_settings
+
+# How a server announces each engine and medium.
+ANNOUNCED = {
+    "stock": r"stock \(",
+    "disk": r"disk \(chosen automatically\)",
+    "mapped-emulated": r"mapped \(.*\): emulated persistent memory",
+    "ring-emulated": r"ring \(.*, on emulated persistent memory",
+    "ring-block": r"ring \(.*, on a block device",
+}
+
+TAP_SUITES = {
+    "recovery": "src/test/recovery",
+    "subscription": "src/test/subscription",
+    "pg_rewind": "src/bin/pg_rewind",
+    "pg_basebackup": "src/bin/pg_basebackup",
+}
+
+# These take pg_wal to hold all the WAL of a crashed node. Under a ring they run unchanged,
+# but with "pg_walspeed drain" after each crash.
+NEED_A_DRAIN = {
+    "020_archive_status.pl": "copies a crashed node but not its ring, which that node then reuses",
+    "026_overwrite_contrecord.pl": "removes a crashed node's last segment, and copies the node",
+    "039_end_of_wal.pl": "writes damage into a crashed node's pg_wal, which replay overwrites",
+    "043_no_contrecord_switch.pl": "zeroes a page in a crashed node's pg_wal, and archives it",
+}
+
+
+def long_runs(suites, names):
+    return [pytest.param(suite, name, marks=pytest.mark.long) for suite in suites for name in names]
+
+
+def settings_of(name, work, memory):
+    if name in ("disk", "stock"):
+        return {"walspeed.engine": "stock"} if name == "stock" else {}
+    settings = engine_settings(name, memory)
+    if name == "ring-block":
+        settings["walspeed.ring_directory"] = work / "rings"  # one for all nodes
+    return settings
+
+
+def durable_writes(name, logs):
+    """Each server run's count, once it is certain that none had another engine or medium."""
+    announcements = upstream.announcements(logs)
+    assert announcements
+    assert [line for line in announcements if not re.match(ANNOUNCED[name], line)] == []
+    return upstream.durable_writes(name.partition("-")[0], logs)
 
 
 @pytest.mark.parametrize(
-    ("suite", "engine"), [("regress", "auto"), ("isolation", "auto"), ("regress", "stock")]
+    ("suite", "name"),
+    [
+        *(("regress", name) for name in ["disk", "stock", "mapped-emulated", "ring-emulated"]),
+        ("isolation", "disk"),
+        *long_runs(["regress"], ["ring-block"]),
+        *long_runs(["isolation"], ["mapped-emulated", "ring-emulated"]),
+    ],
 )
-def test_schedule(cluster, tally, suite, engine):
-    cluster.start({"walspeed.engine": engine, "max_prepared_transactions": 10})
+def test_schedule(make_cluster, work, memory, tally, suite, name):
+    cluster = make_cluster(wal_dir=memory / "wal" if name == "mapped-emulated" else None)
+    cluster.start(settings_of(name, work, memory) | {"max_prepared_transactions": 10})
     assert cluster.scalar("SHOW fsync") == "on"
-    passed = upstream.run_schedule(suite, cluster, f"{suite}-{engine}")
+    passed = upstream.run_schedule(suite, cluster, f"{suite}-{name}")
     cluster.stop()
 
-    writes = sum(upstream.durable_writes([cluster.log]))
+    writes = sum(durable_writes(name, [cluster.log]))
     assert passed > 0
-    if engine == "stock":
-        assert "walspeed: engine stock" in cluster.log_text()
-        assert writes == 0
-    else:
-        assert writes > passed
-    tally(f"upstream {suite}, engine {engine}", {"tests": passed, "durable writes": writes})
+    assert writes == 0 if name == "stock" else writes > passed
+    tally(f"upstream {suite}, engine {name}", {"tests": passed, "durable writes": writes})
 
 
 def test_tap_nodes_run_the_engine_with_fsync_on(work):
     # A copy, because the server user may be unable to read the checkout.
     script = Path(shutil.copy(Path(__file__).with_name("node_settings.pl"), work))
     script.chmod(0o644)
-    assert "Tests=2," in upstream.Prover(work).prove("node-settings", work, [script])
+    assert "Tests=2," in upstream.Prover(work, {}, work).prove("node-settings", work, [script])
 
 
 @pytest.mark.parametrize(
-    "path",
+    ("suite", "name"),
     [
-        "src/test/recovery",
-        pytest.param("src/test/subscription", marks=pytest.mark.long),
-        pytest.param("src/bin/pg_rewind", marks=pytest.mark.long),
-        pytest.param("src/bin/pg_basebackup", marks=pytest.mark.long),
+        ("recovery", "disk"),
+        *long_runs(["subscription", "pg_rewind", "pg_basebackup"], ["disk"]),
+        *long_runs(TAP_SUITES, ["mapped-emulated", "ring-emulated"]),
+        *long_runs(["recovery"], ["ring-block"]),
     ],
-    ids=os.path.basename,
 )
-def test_tap(work, tally, path):
-    directory = upstream.source_dir() / path
+def test_tap(work, memory, tally, suite, name):
+    directory = upstream.source_dir() / TAP_SUITES[suite]
     patterns = os.environ.get("PROVE_TESTS", "t/*.pl").split()
     files = sorted({file for pattern in patterns for file in directory.glob(pattern)})
     assert files, f"nothing in {directory} matches {patterns}: check PROVE_TESTS"
 
-    prover = upstream.Prover(work)
-    output = prover.prove(directory.name, directory, files)
+    nodes = memory if name == "mapped-emulated" else work
+    prover = upstream.Prover(work, settings_of(name, work, memory), nodes)
+    drain_in = NEED_A_DRAIN if name.startswith("ring") else ()
+    output = prover.prove(f"{suite}-{name}", directory, files, drain_in)
 
-    writes = upstream.durable_writes(prover.logs.glob("*.log"))
+    writes = durable_writes(name, list(prover.logs.glob("*.log")))
     assert sum(writes) > 0
     totals = re.search(r"^Files=(\d+), Tests=(\d+),", output, re.MULTILINE)
     counts = {
@@ -64,4 +115,4 @@ def test_tap(work, tally, path):
         "server runs with the engine": len(writes),
         "durable writes": sum(writes),
     }
-    tally(f"upstream {directory.name}", counts)
+    tally(f"upstream {suite}, engine {name}", counts)
