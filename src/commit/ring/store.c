@@ -157,7 +157,13 @@ set_anchor(XLogRecPtr anchor, int elevel)
 	WalspeedRingHeader *header = &walspeed_ring->header;
 
 	header->anchor_lsn = anchor;
-	if (!walspeed_ring_read_anchor(header, &header->anchor_crc))
+	if (walspeed_ring_read_anchor(header, &header->anchor_crc))
+		return;
+
+	/* A restarted stream can lag behind replay, which may recycle its segment. */
+	if (errno == ENOENT && (header->flags & WALSPEED_RING_STANDBY))
+		header->anchor_lsn = InvalidXLogRecPtr;
+	else
 		ereport(elevel,
 				errcode_for_file_access(),
 				errmsg("could not read back WAL at %X/%X: %m", LSN_FORMAT_ARGS(anchor)));
