@@ -22,6 +22,13 @@ class Metric(Enum):
     WORST_LATENCY = "ms worst"
 
 
+class Cost(Enum):
+    """What must not grow with a setting. The value is its unit."""
+
+    STARTUP = "s"
+    PRIVATE_MEMORY = "kB"
+
+
 @dataclass(frozen=True)
 class Rival:
     """A third side. Its goal bounds walspeed's figure divided by this side's."""
@@ -67,9 +74,25 @@ class MemoryCase:
     name: str
     description: str
     goal: Goal
+    engine: str | None = None
 
 
-Case = LoadCase | MemoryCase
+@dataclass(frozen=True)
+class ScalingCase:
+    """Walspeed alone. Its goal bounds the cost at the larger size less that at the smaller."""
+
+    name: str
+    description: str
+    engine: str
+    medium: Medium  # of pg_wal and the ring
+    cost: Cost
+    setting: str
+    sizes_mb: tuple[int, int]
+    goal: Goal
+    crash: bool = False
+
+
+Case = LoadCase | MemoryCase | ScalingCase
 
 NEVER_SLOWER = Goal(">=", 0.97)
 LEVEL_WITH_BEST_DELAY = Goal(">=", 1.0)
@@ -80,6 +103,7 @@ NEAR_ASYNCHRONOUS = Rival("synchronous_commit", "off", Goal(">=", 0.95))
 NO_PREALLOCATION = Rival("walspeed.preallocate", "0", None, patched=True)
 
 _DISKS = (Medium.SIMULATED, Medium.MACHINE)
+_RING_MEDIA = (Medium.EMULATED, Medium.MACHINE)
 _INSERT_GOALS = {
     Medium.SIMULATED: {4: 1.6, 8: 1.6, 16: 1.5},
     Medium.MACHINE: {4: 1.15, 8: 1.15, 16: 1.15},
@@ -187,6 +211,36 @@ def _ring_standby() -> LoadCase:
     return replace(case, name=name, goal=None, engine="ring", ring=Medium.EMULATED)
 
 
+def _startup(medium: Medium, crash: bool) -> ScalingCase:
+    name = f"ring/startup{'-crash' if crash else ''}/{medium.value}"
+    what = f"seconds added to a start {'after a crash ' if crash else ''}by a 10 GB ring"
+    setting, sizes_mb = "walspeed.ring_size", (16, 10240)
+    return ScalingCase(
+        name, what, "ring", medium, Cost.STARTUP, setting, sizes_mb, Goal("<=", 1), crash
+    )
+
+
+def _startup_preallocating(engine: str) -> ScalingCase:
+    name = f"{engine}/startup-preallocate/{Medium.EMULATED.value}"
+    what = "seconds added to a start by 10 GB of preallocation"
+    setting, sizes_mb = "walspeed.preallocate", (0, 10240)
+    return ScalingCase(
+        name, what, engine, Medium.EMULATED, Cost.STARTUP, setting, sizes_mb, Goal("<=", 1)
+    )
+
+
+def _private_memory(medium: Medium) -> ScalingCase:
+    name, what = f"ring/private-memory/{medium.value}", "kB added to a backend by a 1 GB ring"
+    # Room for the page tables of a fixed few mappings, but not for those of the whole ring.
+    setting, sizes_mb, goal = "walspeed.ring_size", (16, 1024), Goal("<=", 256)
+    return ScalingCase(name, what, "ring", medium, Cost.PRIVATE_MEMORY, setting, sizes_mb, goal)
+
+
+def _shared_memory(engine: str | None = None) -> MemoryCase:
+    name = f"{engine}/memory" if engine else "memory"
+    return MemoryCase(name, "shared memory beyond stock's, in MB", Goal("<=", 16), engine)
+
+
 CASES: tuple[Case, ...] = (
     *(_inserts(medium, clients) for medium in _DISKS for clients in (1, 4, 8, 16, 64)),
     *(_tpcb(clients) for clients in (4, 8)),
@@ -196,12 +250,18 @@ CASES: tuple[Case, ...] = (
     *(_standby(medium, "async") for medium in _DISKS),
     *(_standby(medium, "sync") for medium in _DISKS),
     _stock_engine(Medium.MACHINE),
-    MemoryCase("memory", "shared memory beyond stock's, in MB", Goal("<=", 16)),
+    _shared_memory(),
     *_emulated("mapped"),
     *_preallocation(),
+    _startup_preallocating("mapped"),
+    _shared_memory("mapped"),
     *_emulated("ring"),
     *_block_ring(),
     _ring_standby(),
+    *(_startup(medium, crash) for medium in _RING_MEDIA for crash in (False, True)),
+    _startup_preallocating("ring"),
+    *(_private_memory(medium) for medium in _RING_MEDIA),
+    _shared_memory("ring"),
 )
 
 

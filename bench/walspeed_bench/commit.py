@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from . import machine, media, render, results
-from .cases import Case, LoadCase, MemoryCase
+from . import machine, media, render, results, scaling
+from .cases import Case, LoadCase, MemoryCase, ScalingCase
 from .media import Medium
 from .progress import Progress
 from .results import STOCK, WALSPEED
@@ -15,7 +15,7 @@ from .stats import rotated
 from .testbed import SIMULATED_LATENCY_US, Side, Testbed
 
 # For pg_wal at its default limit, and a ring.
-_EMULATED_LOAD_MB = 1536
+_WORKING_ROOM_MB = 1536
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,10 @@ class Options:
 def sides(case: Case, options: Options) -> list[Side]:
     """Stock, walspeed, and then stock with each commit_delay, or the case's rival."""
     settings = dict(options.walspeed_settings)
-    if isinstance(case, LoadCase):
-        if case.engine:
-            settings["walspeed.engine"] = case.engine
-        if Medium.EMULATED in case.media:
-            settings["walspeed.pmem_emulation"] = "on"
+    if case.engine:
+        settings["walspeed.engine"] = case.engine
+    if Medium.EMULATED in _needs_mb(case):
+        settings["walspeed.pmem_emulation"] = "on"
     engine = settings.get("walspeed.engine", "auto").lower()
     stock = Side(STOCK, options.stock_bindir, {})
     walspeed = Side(WALSPEED, options.walspeed_bindir, settings, engine)
@@ -59,8 +58,7 @@ def measure(cases: Sequence[Case], options: Options) -> results.Report:
     }
     hardware = machine.describe(options.directory)
     skipped = _skipped(cases, options.directory)
-    loads = [case for case in cases if isinstance(case, LoadCase) and case.name not in skipped]
-    steps = options.rounds * sum(len(sides(case, options)) for case in loads)
+    steps = options.rounds * sum(_runs_a_round(c, options) for c in cases if c.name not in skipped)
 
     found: list[results.Result] = []
     with Progress(steps) as progress, ExitStack() as stack:
@@ -73,6 +71,8 @@ def measure(cases: Sequence[Case], options: Options) -> results.Report:
             elif isinstance(case, MemoryCase):
                 stock_mb, walspeed_mb = map(testbed.shared_memory_mb, sides(case, options))
                 found.append(results.judge_memory(case, stock_mb, walspeed_mb))
+            elif isinstance(case, ScalingCase):
+                found.append(_measure_scaling(case, options, testbed, progress))
             else:
                 found.append(_measure_load(case, options, testbed, progress))
             testbed.release()
@@ -90,9 +90,18 @@ def measure(cases: Sequence[Case], options: Options) -> results.Report:
     )
 
 
+def _runs_a_round(case: Case, options: Options) -> int:
+    if isinstance(case, ScalingCase):
+        return len(case.sizes_mb)
+    return len(sides(case, options)) if isinstance(case, LoadCase) else 0
+
+
 def _needs_mb(case: Case) -> dict[Medium, int]:
+    """The media that a case uses, and the room that it needs on each."""
+    if isinstance(case, ScalingCase):
+        return {case.medium: sum(case.sizes_mb) + _WORKING_ROOM_MB}
     if isinstance(case, LoadCase):
-        return {m: _EMULATED_LOAD_MB if m is Medium.EMULATED else 0 for m in case.media}
+        return {m: _WORKING_ROOM_MB if m is Medium.EMULATED else 0 for m in case.media}
     return {}
 
 
@@ -120,3 +129,19 @@ def _measure_load(
             runs.append(testbed.run(case, side, number, options.seconds))
             progress.step_done(f"{activity}: {render.figure(runs[-1].value)} {case.metric.value}")
     return results.judge_load(case, runs, write_latencies_us)
+
+
+def _measure_scaling(
+    case: ScalingCase, options: Options, testbed: Testbed, progress: Progress
+) -> results.ScalingResult:
+    progress.begin(f"{case.name}: setting up")
+    _, walspeed = sides(case, options)
+    sized = {size: scaling.prepare(testbed, case, walspeed, size) for size in case.sizes_mb}
+    runs = []
+    for number in range(options.rounds):
+        for size in rotated(case.sizes_mb, number):
+            activity = f"{case.name} round {number + 1} {sized[size].name}"
+            progress.begin(activity)
+            runs.append(scaling.run(testbed, case, sized[size], size, number))
+            progress.step_done(f"{activity}: {render.figure(runs[-1].value)} {case.cost.value}")
+    return results.judge_scaling(case, runs)

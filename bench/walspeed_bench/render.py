@@ -10,11 +10,21 @@ from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
-from .cases import Case, LoadCase
+from .cases import Case, Cost, LoadCase
 from .counters import Counters
 from .machine import Hardware
 from .media import TMPFS, Medium
-from .results import LIMIT, WALSPEED, Comparison, LoadResult, MemoryResult, Report, Result, Skipped
+from .results import (
+    LIMIT,
+    WALSPEED,
+    Comparison,
+    LoadResult,
+    MemoryResult,
+    Report,
+    Result,
+    ScalingResult,
+    Skipped,
+)
 from .stats import Goal, Spread
 
 _WIDE = 200
@@ -63,6 +73,11 @@ def one_line(result: Result) -> str:
             return f"{result.name}: skipped: {result.reason}"
         case MemoryResult():
             return f"{result.name}: stock {result.stock_mb} MB, walspeed {result.walspeed_mb} MB"
+        case ScalingResult(sizes_mb=(small_mb, large_mb)):
+            return (
+                f"{result.name}: {figure(result.small)} {result.unit} at {small_mb} MB, "
+                f"{figure(result.large)} {result.unit} at {large_mb} MB"
+            )
         case LoadResult(default=found):
             return (
                 f"{result.name}: stock {figure(found.stock)}, walspeed {figure(found.walspeed)} "
@@ -127,6 +142,24 @@ def _speed_table(results: Sequence[Result]) -> Table:
     return table
 
 
+def _scaling_table(results: Sequence[Result]) -> Table:
+    headings = "case", "MB", "unit", "small", "large", "difference (min..max)", "goal"
+    table = _table("Growth with a setting", *headings, left=3)
+    for result in results:
+        if isinstance(result, ScalingResult):
+            digits, spread = (2 if result.unit == Cost.STARTUP.value else 0), result.difference
+            table.add_row(
+                result.name,
+                " to ".join(map(str, result.sizes_mb)),
+                result.unit,
+                figure(result.small),
+                figure(result.large),
+                f"{spread.median:+.{digits}f} ({spread.min:+.{digits}f}..{spread.max:+.{digits}f})",
+                _verdict(result.goal, result.met),
+            )
+    return table
+
+
 def _wal_table(loads: Sequence[LoadResult]) -> Table:
     table = _table("WAL bytes a commit", "case", "stock", "walspeed", "ratio (min..max)", "goal")
     for result in loads:
@@ -170,6 +203,7 @@ def _notes(report: Report) -> list[str]:
     cache = f", {hardware.write_cache} cache" if hardware.write_cache else ""
     loads = [result for result in report.cases if isinstance(result, LoadResult)]
     media = {medium for result in loads for medium in (result.medium, result.ring_medium)}
+    media |= {result.medium for result in report.cases if isinstance(result, ScalingResult)}
     notes = [
         f"Medians of interleaved rounds ({report.rounds} x {report.seconds} s). "
         "A ratio is walspeed / stock in a round.",
@@ -197,4 +231,5 @@ def print_report(out: Console, report: Report, *, details: bool = True) -> None:
         _print_table(out, _counter_table(loads))
         _print_table(out, _wal_table(loads))
     _print_table(out, _speed_table(report.cases))
+    _print_table(out, _scaling_table(report.cases))
     out.print("", *_notes(report), sep="\n")

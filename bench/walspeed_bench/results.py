@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
-from .cases import LEVEL_WITH_BEST_DELAY, WAL_VOLUME, LoadCase, MemoryCase
+from .cases import LEVEL_WITH_BEST_DELAY, WAL_VOLUME, LoadCase, MemoryCase, ScalingCase
 from .machine import Hardware
 from .media import Medium
-from .stats import Goal, Spread, paired_ratio
+from .scaling import Sample
+from .stats import Goal, Spread, paired_difference, paired_ratio
 from .testbed import Run
 
 SCHEMA_VERSION = 1
@@ -58,13 +59,31 @@ class MemoryResult:
 
 
 @dataclass(frozen=True)
+class ScalingResult:
+    kind: str = field(default="scaling", init=False)
+    name: str
+    description: str
+    medium: str
+    emulated: bool
+    setting: str
+    sizes_mb: tuple[int, int]
+    unit: str
+    small: float
+    large: float
+    difference: Spread
+    goal: Goal
+    met: bool
+    runs: list[Sample]  # in the order that they ran
+
+
+@dataclass(frozen=True)
 class Skipped:
     kind: str = field(default="skipped", init=False)
     name: str
     reason: str
 
 
-Result = LoadResult | MemoryResult | Skipped
+Result = LoadResult | MemoryResult | ScalingResult | Skipped
 
 
 @dataclass(frozen=True)
@@ -121,6 +140,27 @@ def judge_load(
         emulated=Medium.EMULATED in case.media,
         others=others,
         write_latencies_us=list(write_latencies_us),
+    )
+
+
+def judge_scaling(case: ScalingCase, runs: Sequence[Sample]) -> ScalingResult:
+    in_order = sorted(runs, key=lambda run: run.round)
+    small, large = ([r.value for r in in_order if r.size_mb == size] for size in case.sizes_mb)
+    difference = paired_difference(large, small)
+    return ScalingResult(
+        name=case.name,
+        description=case.description,
+        medium=case.medium.value,
+        emulated=case.medium is Medium.EMULATED,
+        setting=case.setting,
+        sizes_mb=case.sizes_mb,
+        unit=case.cost.value,
+        small=median(small),
+        large=median(large),
+        difference=difference,
+        goal=case.goal,
+        met=case.goal.met_by(difference.median),
+        runs=list(runs),
     )
 
 

@@ -27,6 +27,11 @@ def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> 
     return Spread(median(ratios), min(ratios), max(ratios))
 
 
+def paired_difference(minuends: Sequence[float], subtrahends: Sequence[float]) -> Spread:
+    differences = [left - right for left, right in zip(minuends, subtrahends, strict=True)]
+    return Spread(median(differences), min(differences), max(differences))
+
+
 @dataclass(frozen=True)
 class Goal:
     relation: Literal[">=", "<="]
