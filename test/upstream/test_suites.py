@@ -34,6 +34,12 @@ NEED_A_DRAIN = {
     "043_no_contrecord_switch.pl": "zeroes a page in a crashed node's pg_wal, and archives it",
 }
 
+# Not run under a ring. test_low_level_backup.py stands in for it.
+NOT_FOR_A_RING = {
+    "042_low_level_backup.pl": "expects a running node's copy to start, corrupt, with no "
+    "backup_label; that copy depends on the node's ring, so it is refused",
+}
+
 
 def long_runs(suites, names):
     return [pytest.param(suite, name, marks=pytest.mark.long) for suite in suites for name in names]
@@ -98,12 +104,13 @@ def test_tap(work, memory, tally, suite, name):
     directory = upstream.source_dir() / TAP_SUITES[suite]
     patterns = os.environ.get("PROVE_TESTS", "t/*.pl").split()
     files = sorted({file for pattern in patterns for file in directory.glob(pattern)})
+    has_ring = name.startswith("ring")
+    files = [file for file in files if not (has_ring and file.name in NOT_FOR_A_RING)]
     assert files, f"nothing in {directory} matches {patterns}: check PROVE_TESTS"
 
     nodes = memory if name == "mapped-emulated" else work
     prover = upstream.Prover(work, settings_of(name, work, memory), nodes)
-    drain_in = NEED_A_DRAIN if name.startswith("ring") else ()
-    output = prover.prove(f"{suite}-{name}", directory, files, drain_in)
+    output = prover.prove(f"{suite}-{name}", directory, files, NEED_A_DRAIN if has_ring else ())
 
     writes = durable_writes(name, list(prover.logs.glob("*.log")))
     assert sum(writes) > 0
