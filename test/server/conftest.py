@@ -3,10 +3,12 @@
 import itertools
 import re
 import signal
+import subprocess
 from contextlib import ExitStack
 
 import pytest
 from server.engines import engine_settings
+from server.processes import SUDO
 from server.support import DIRECT
 from server.wal import Wal
 from walspeed_bench import builds
@@ -82,15 +84,16 @@ def make_engine_server(make_server, memory):
 
 @pytest.fixture
 def make_standby(work, make_cluster):
-    """make_standby(primary, settings, build=, disk=): a running standby, streaming.
+    """make_standby(primary, settings, build=, disk=, wal_dir=): a running standby, streaming.
 
     This depends on make_cluster so that standbys stop before their disks are taken down.
     """
     paths = (work / f"standby{number}" for number in itertools.count())
 
-    def make(primary, settings=None, *, build="check", disk=None):
+    def make(primary, settings=None, *, build="check", disk=None, wal_dir=None):
         standby = standbys.enter_context(Cluster(builds.bindir(build), next(paths)))
-        place = ["--waldir", disk.path / "wal"] if disk else []
+        wal_dir = disk.path / "wal" if disk else wal_dir
+        place = ["--waldir", wal_dir] if wal_dir else []
         primary.tool("pg_basebackup", "-D", standby.data, "-R", "-cfast", "--no-sync", *place)
         standby.configure(settings or {})
         standby.start()
@@ -98,3 +101,15 @@ def make_standby(work, make_cluster):
 
     with ExitStack() as standbys:
         yield make
+
+
+@pytest.fixture
+def small_tmpfs(work):
+    """A tmpfs of 32 MB, for a test to fill."""
+    path = work / "tmpfs"
+    path.mkdir()
+    mount = [*SUDO, "mount", "-t", "tmpfs", "-o", "size=32M,mode=777", "tmpfs", path]
+    if subprocess.run(mount, check=False).returncode != 0:
+        pytest.skip("mounting a tmpfs needs root or sudo")
+    yield path
+    subprocess.run([*SUDO, "umount", "--lazy", path], check=True)

@@ -1,9 +1,12 @@
 """Waiting for a server, loading it and reading its counters."""
 
+import os
+import shutil
 import subprocess
 import time
 from contextlib import contextmanager
 
+import psycopg
 import pytest
 from psycopg.rows import dict_row
 from psycopg.sql import SQL, Identifier, Literal
@@ -25,6 +28,7 @@ ARCHIVING = {
     "archive_command": "mkdir -p ../archive && cp %p ../archive && echo %f >>../archived",
 }
 FAILING_ARCHIVE = {"archive_mode": "on", "archive_command": "false"}
+NO_WORKER = {"max_worker_processes": 0, "max_logical_replication_workers": 0}
 
 INSERT = "INSERT INTO t VALUES (0)"
 WIDE_INSERT = "INSERT INTO t VALUES (0, repeat('x', 4000))"
@@ -157,3 +161,45 @@ def worker_pid(cluster):
     listing = ["ps", "--ppid", str(cluster.pid), "-ww", "-o", "pid=,args="]
     children = subprocess.check_output(listing, text=True).splitlines()
     return next((int(line.split()[0]) for line in children if "walspeed worker" in line), None)
+
+
+def promote(standby):
+    assert standby.scalar("SELECT pg_promote(wait_seconds => 300)")
+
+
+def commit_until_crash(connection, limit=20_000):
+    """Commits wide rows one by one, and returns how many were acknowledged."""
+    for acknowledged in range(limit):
+        try:
+            connection.execute(WIDE_INSERT)
+        except (psycopg.OperationalError, psycopg.InternalError):
+            return acknowledged
+    raise AssertionError(f"the server survived {limit} commits")
+
+
+def wait_for_exit(cluster):
+    wait_until(lambda: not cluster.running, "the server has exited")
+
+
+def fill_volume(path):
+    """Takes all the free space, and returns the file that has it."""
+    with (path / "ballast").open("wb") as ballast:
+        os.posix_fallocate(ballast.fileno(), 0, shutil.disk_usage(path).free)
+    return path / "ballast"
+
+
+def restart_with_no_statistics(server):
+    server.stop()
+    (server.data / "pg_stat" / "pgstat.stat").unlink()
+    server.start()
+
+
+def assert_come_to_agree(measure):
+    """Processes report their statistics a little after the fact."""
+    deadline = time.monotonic() + 60
+    while True:
+        reported, actual = measure()
+        if reported == actual or time.monotonic() > deadline:
+            break
+        time.sleep(0.1)
+    assert reported == actual

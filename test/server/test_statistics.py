@@ -1,7 +1,5 @@
 """The view, and PostgreSQL's own statistics and wait events, tell the truth."""
 
-import time
-
 import psycopg
 import pytest
 from server.support import (
@@ -10,11 +8,13 @@ from server.support import (
     KEEP_WAL,
     MB,
     QUIET,
+    assert_come_to_agree,
     commit,
     commit_until,
     committing,
     counting,
     engine,
+    restart_with_no_statistics,
     wait_until,
 )
 from server.wal import Wal, emit, parse_lsn
@@ -22,27 +22,11 @@ from server.wal import Wal, emit, parse_lsn
 OTHER_CLIENTS = "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
 
 
-def restart_with_no_statistics(server):
-    server.stop()
-    (server.data / "pg_stat" / "pgstat.stat").unlink()
-    server.start()
-
-
-def assert_come_to_agree(measure):
-    """Processes report their statistics a little after the fact."""
-    deadline = time.monotonic() + 60
-    while True:
-        reported, actual = measure()
-        if reported == actual or time.monotonic() > deadline:
-            break
-        time.sleep(0.1)
-    assert reported == actual
-
-
 def test_view_has_one_row_that_counts_commits(make_server):
     server = make_server(QUIET)
     assert server.sql("SELECT engine FROM pg_stat_walspeed") == [("disk",)]
-    assert None not in engine(server).values()
+    nulls = {column for column, value in engine(server).items() if value is None}
+    assert nulls == {"ring_bytes", "ring_used_bytes", "drained_lsn"}
     with counting(server) as moved:
         commits = commit(server, clients=1, each=20)
         commit(server, "SELECT 1", clients=1, each=20)

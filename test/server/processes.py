@@ -1,0 +1,63 @@
+"""A server's processes as the kernel sees them."""
+
+import os
+import platform
+import signal
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from server.support import KB, wait_until, worker_pid
+
+SUDO = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
+
+_EPOLL_WAIT = {"x86_64": "232", "aarch64": "22"}
+
+
+class Mapping(NamedTuple):
+    address: int
+    size: int
+    offset: int
+    path: str
+
+
+def mappings(pid, directory):
+    """The process's mappings of files in that directory, deleted ones included."""
+    found = []
+    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        span, _, offset, *_, path = line.split(maxsplit=5)
+        if path.startswith(f"{directory.resolve()}/"):
+            start, end = (int(address, 16) for address in span.split("-"))
+            found.append(Mapping(start, end - start, int(offset, 16), path))
+    return found
+
+
+def _status(pid, field):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(line.split()[1] for line in lines if line.startswith(f"{field}:"))
+
+
+def private_bytes(pid):
+    return int(_status(pid, "RssAnon")) * KB
+
+
+def _stop_if_idle(pid):
+    """Anywhere but in the wait for its latch, it might hold a lock."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: _status(pid, "State") == "T", "the process has stopped")
+    idle = Path(f"/proc/{pid}/syscall").read_text().split()[0] == _EPOLL_WAIT[platform.machine()]
+    if not idle:
+        os.kill(pid, signal.SIGCONT)
+    return idle
+
+
+@contextmanager
+def worker_stopped(cluster):
+    """The worker does nothing during the block, and nobody stands in for it."""
+    pid = wait_until(lambda: worker_pid(cluster), "the worker runs")
+    wait_until(lambda: _stop_if_idle(pid), "the worker is idle")
+    try:
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
