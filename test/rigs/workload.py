@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import psycopg
@@ -65,6 +65,10 @@ class Client:
         self._commit(lambda number: f"{message}; {self._transfer_sql(number)}")
         time.sleep(0.05)  # or its WAL would crowd out everything else
 
+    def flood(self) -> None:
+        """Makes WAL faster than a ring is drained."""
+        self._run("SELECT pg_logical_emit_message(false, 'flood', repeat('12345678', 1000000))")
+
     def two_phase(self) -> None:
         number = self._begin()
         self._run(f"BEGIN; {self._transfer_sql(number)}; PREPARE TRANSACTION '{number}'")
@@ -112,6 +116,7 @@ Mix = Sequence[Callable[[Client], None]]
 
 TINY: Mix = [Client.tiny] * 12
 LONE: Mix = [Client.transfer]
+FLOOD: Mix = [Client.tiny, Client.flood]
 MIXED: Mix = [
     *[Client.tiny, Client.transfer, Client.two_phase] * 2,
     Client.large,
@@ -140,7 +145,9 @@ class Workload:
                 transaction(client)
 
         with ExitStack() as stack:
-            clients = [self.client(stack.enter_context(self.cluster.connect())) for _ in mix]
+            # Only closed: a connection's own exit would end a failed transaction, with no server.
+            connections = [stack.enter_context(closing(self.cluster.connect())) for _ in mix]
+            clients = [self.client(connection) for connection in connections]
             pool = stack.enter_context(ThreadPoolExecutor(len(mix)))
             stack.callback(self.cluster.kill)
             stack.callback(ended.set)

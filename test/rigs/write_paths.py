@@ -1,4 +1,4 @@
-"""The ways in which the disk engine can make WAL durable, and the settings that choose each."""
+"""The ways in which WAL can be made durable on a disk, and the settings that choose each."""
 
 from walspeed_bench.cluster import Settings
 
@@ -12,3 +12,8 @@ WRITE_PATHS: dict[str, Settings] = {
 }
 
 FLUSHING_PATHS = [name for name in WRITE_PATHS if name != "open_direct"]
+
+NO_WORKER: Settings = {"max_worker_processes": 0}
+
+# The WAL writer stands in for the worker, and sleeps: a few small commits stay in the ring.
+UNDRAINED: Settings = {**NO_WORKER, "wal_writer_delay": "10s"}
