@@ -5,27 +5,39 @@ import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import psycopg
 import pytest
+from crash.harm import commit_some, long
 from rigs.workload import TINY
-from rigs.write_paths import FLUSHING_PATHS
+from rigs.write_paths import FLUSHING_PATHS, UNDRAINED
 from walspeed_bench.cluster import TIMEOUT_S
 
 PANIC = re.compile(r"PANIC: .*Input/output error")
 BULK = "SELECT pg_logical_emit_message(true, 'bulk', repeat('12345678', 400000))"  # over a batch
+SMALL = "SELECT pg_logical_emit_message(true, 'small', '')"
 
-every_path = pytest.mark.parametrize("path", FLUSHING_PATHS)
+every_path = pytest.mark.parametrize(
+    ("engine", "path"),
+    [
+        *(("disk", path) for path in FLUSHING_PATHS),
+        ("mapped-msync", "measured"),
+        ("ring-block", "fdatasync-direct"),
+        *(long("ring-block", path) for path in FLUSHING_PATHS if path != "fdatasync-direct"),
+    ],
+)
 
 
 @pytest.fixture
 def make_quiet_trial(make_trial):
-    """Only WAL writes flush this disk: no segment is created, and XFS's log is lazy."""
+    """Only WAL writes flush this disk: no segment is created or drained, and XFS's log is lazy."""
 
-    def make(path, settings=None):
+    def make(engine, path, settings=None):
         quiet = {"walspeed.preallocate": 0, "wal_buffers": "8MB", **(settings or {})}
-        trial = make_trial(path, fs="xfs", segment_mb=16, settings=quiet)
+        if engine.startswith("ring"):
+            quiet |= UNDRAINED
+        trial = make_trial(path, engine=engine, fs="xfs", segment_mb=16, settings=quiet)
         trial.disk.sync()
         return trial
 
@@ -51,8 +63,8 @@ def check_panic_and_recovery(trial):
 
 
 @every_path
-def test_the_commit_fails_and_the_flush_is_not_retried(make_quiet_trial, path):
-    trial = make_quiet_trial(path)
+def test_the_commit_fails_and_the_flush_is_not_retried(make_quiet_trial, engine, path):
+    trial = make_quiet_trial(engine, path)
     with trial.cluster.connect() as connection:
         client = trial.workload.client(connection)
         client.tiny()
@@ -68,10 +80,11 @@ def test_the_commit_fails_and_the_flush_is_not_retried(make_quiet_trial, path):
 def commit_behind_a_failed_flush(trial, patience_s):
     """Returns how many such commits were acknowledged.
 
-    The failed write is of whole pages, so that it shares no block with later ones: those can go
-    ahead, and their flushes succeed.
+    The failed write shares no block with later ones, being a ring's frame or of whole pages: those
+    can go ahead, and their flushes succeed.
     """
     cluster = trial.cluster
+    doomed = SMALL if trial.engine()["engine"] == "ring" else BULK
     with ExitStack() as stack:
         bulk = stack.enter_context(cluster.connect())
         clients = [trial.workload.client(stack.enter_context(cluster.connect())) for _ in range(4)]
@@ -82,7 +95,7 @@ def commit_behind_a_failed_flush(trial, patience_s):
         os.kill(cluster.pid, signal.SIGSTOP)
         stack.callback(os.kill, cluster.pid, signal.SIGCONT)
         trial.disk.fail_flush()
-        first = pool.submit(bulk.execute, BULK)
+        first = pool.submit(bulk.execute, doomed)
         wait_until(lambda: PANIC.search(cluster.log_text()) or first.done(), "no PANIC")
         commits = [pool.submit(client.tiny) for client in clients]
         wait(commits, timeout=patience_s)
@@ -90,22 +103,45 @@ def commit_behind_a_failed_flush(trial, patience_s):
 
 
 @every_path
-def test_no_later_commit_is_acknowledged_over_the_failed_flush(make_quiet_trial, path):
-    trial = make_quiet_trial(path)
+def test_no_later_commit_is_acknowledged_over_the_failed_flush(make_quiet_trial, engine, path):
+    trial = make_quiet_trial(engine, path)
     assert commit_behind_a_failed_flush(trial, patience_s=0.5) == 0
     check_panic_and_recovery(trial)
 
 
-def test_publishing_out_of_order_would_acknowledge_one(make_quiet_trial):
-    trial = make_quiet_trial("fdatasync-direct", {"walspeed.debug_fault": "publish_early"})
+@pytest.mark.parametrize("engine", ["disk", "ring-block"])
+def test_publishing_out_of_order_would_acknowledge_one(make_quiet_trial, engine):
+    trial = make_quiet_trial(engine, "fdatasync-direct", {"walspeed.debug_fault": "publish_early"})
     assert commit_behind_a_failed_flush(trial, patience_s=30) > 0
 
 
 @every_path
-def test_under_load_nothing_acknowledged_is_lost(make_quiet_trial, path):
-    trial = make_quiet_trial(path)
+def test_under_load_nothing_acknowledged_is_lost(make_quiet_trial, engine, path):
+    trial = make_quiet_trial(engine, path)
     with trial.workload.running(TINY):
         trial.workload.wait_for_commits(200)
         trial.disk.fail_flush()
         wait_for_exit(trial.cluster)
     check_panic_and_recovery(trial)
+
+
+@pytest.mark.parametrize("drainer", ["checkpointer", long("worker")])
+def test_a_failed_drain_is_not_retried_and_leaves_its_wal_in_the_ring(make_trial, drainer):
+    settings = {"walspeed.preallocate": 0} | (UNDRAINED if drainer == "checkpointer" else {})
+    trial = make_trial(engine="ring-emulated", fs="xfs", segment_mb=16, settings=settings)
+    if drainer == "checkpointer":
+        commit_some(trial)
+    trial.disk.sync()
+    trial.disk.stats(reset=True)
+    trial.disk.fail_flush()
+    with suppress(psycopg.Error):
+        if drainer == "checkpointer":
+            trial.cluster.sql("CHECKPOINT")
+        else:
+            commit_some(trial)
+    wait_for_exit(trial.cluster)
+    assert trial.disk.stats()["flushes"] == 1
+    assert "Its WAL is safe in the ring" in trial.cluster.log_text()
+    check_panic_and_recovery(trial)
+    [(start, end)] = re.findall(r"drained ring .* from (\S+) to (\S+)", trial.cluster.log_text())
+    assert start != end
