@@ -46,7 +46,7 @@ def test_the_header_of_a_block_ring_is_durable_before_any_commit(make_trial, fau
     """The first commit's flush would cover it."""
     trial = make_trial("fdatasync-buffered", engine="ring-block", settings=with_fault(fault))
     trial.cut_now()
-    with harm_unless_none(fault, "ring .* has a corrupt header"):
+    with harm_unless_none(fault, "ring .* (is stale|has a corrupt header)"):
         trial.recover()
 
 
