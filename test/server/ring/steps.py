@@ -16,8 +16,8 @@ from walspeed_bench.cluster import TIMEOUT_S, Cluster, ServerError, as_server_us
 CLEAR, ERROR, NEEDS_DRAIN, RUNNING, UNUSABLE = range(5)
 ROWS = 20
 
-# No checkpoint drains the ring unasked, and an idle worker holds no lock.
-UNDISTURBED = QUIET | {"max_wal_size": "1GB", "walspeed.preallocate": 0}
+# No checkpoint drains the ring unasked, and the WAL writer adds no frames to those of commits.
+UNDISTURBED = QUIET | {"max_wal_size": "1GB", "wal_writer_delay": "10s", "walspeed.preallocate": 0}
 
 
 def run(cluster, *command, **options):
