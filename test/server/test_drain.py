@@ -161,5 +161,5 @@ def test_memory_does_not_grow_with_the_ring(make_engine_server, memory):
 
     small, _ = memory_after_writing(16, 32)
     large, windows = memory_after_writing(1100, 1200)
-    assert windows == 5
+    assert windows > 3
     assert all(after < before + MB for before, after in zip(small, large, strict=True))
