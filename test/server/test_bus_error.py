@@ -72,7 +72,6 @@ def test_ring_names_the_place_and_is_refused_until_it_is_whole(make_engine_serve
     assert row_count(server) == commits
 
 
-@pytest.mark.xfail(strict=True, reason="PostgreSQL 18 misses a failure before redo has begun")
 def test_postmaster_exits_if_its_restart_is_refused(make_engine_server, memory):
     server = make_engine_server("ring-emulated", ALONE)
     [ring] = (memory / "rings").iterdir()
