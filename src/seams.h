@@ -46,6 +46,9 @@ extern bool walspeed_check_wal_sync_method(int *newval, void **extra,
 										   GucSource source);
 extern const char *walspeed_show_wal_sync_method(void);
 
+/* commit/ring/attach.c */
+extern void walspeed_ring_detach(void);
+
 /* commit/ring/receiver.c */
 extern void walspeed_receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at,
 									TimeLineID tli);

@@ -85,7 +85,7 @@ open_ring(const char *path, bool wait)
 
 	if (!walspeed_fence_exists())
 		return path ? open_unfenced(path, &search) : FOUND_NO_RING;
-	if (access("backup_label", F_OK) == 0)
+	if (walspeed_ring_is_restored_backup(-1))
 		return FOUND_BACKUP;
 	if (!walspeed_fence_read(&fence, &problem))
 		return path && problem.kind == WALSPEED_RING_MISSING ? open_unfenced(path, &search) : FOUND_PROBLEM;

@@ -28,6 +28,7 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/os/file.h"
 #include "walspeed/os/pmem_sim.h"
+#include "walspeed/seams.h"
 
 #define MEGABYTE UINT64CONST(1048576)
 #define FILL_BYTES (16 * MEGABYTE)
@@ -51,12 +52,6 @@ static bool
 directory_is_set(void)
 {
 	return walspeed_ring_directory != NULL && walspeed_ring_directory[0] != '\0';
-}
-
-static bool
-is_restored_backup(void)
-{
-	return access(BACKUP_LABEL_FILE, F_OK) == 0;
 }
 
 pg_noreturn static void
@@ -139,8 +134,9 @@ open_own_ring(bool create)
 	return true;
 }
 
-static void
-close_own_ring(void)
+/* The logger calls this too: it outlives a crash, and would keep the lock. */
+void
+walspeed_ring_detach(void)
 {
 	if (walspeed_own_ring.fd < 0)
 		return;
@@ -154,21 +150,26 @@ static bool
 serves_a_predecessor(WalspeedRingFile *ring)
 {
 	WalspeedFence fence;
+	char		token[WALSPEED_RING_TOKEN_TEXT];
+	char		aside[MAXPGPATH];
 
 	if (!walspeed_ring_read_header(ring, &problem) || ring->header.state != WALSPEED_RING_ARMED)
 		return false;
-	if (is_restored_backup())
+	if (walspeed_ring_is_restored_backup(ring->fd))
 		return true;
 	if (walspeed_ring_is_owned_by(&ring->header, &self))
 		return false;
 
-	/*
-	 * If it was put here in place of the fence's ring, say that and change
-	 * nothing.
-	 */
-	return !walspeed_fence_exists() ||
-		(walspeed_fence_read(&fence, &problem) &&
-		 (walspeed_ring_token_equal(&fence.token, &ring->header.token) || strcmp(fence.path, ring->path) != 0));
+	if (!walspeed_fence_exists())
+		return true;
+	if (!walspeed_fence_read(&fence, &problem))
+		return false;
+
+	/* If it has displaced the fence's ring, say that and change nothing. */
+	walspeed_ring_token_text(token, &fence.token);
+	snprintf(aside, sizeof(aside), "%s.%s", ring->path, token);
+	return walspeed_ring_token_equal(&fence.token, &ring->header.token) ||
+		strcmp(fence.path, ring->path) != 0 || access(aside, F_OK) == 0;
 }
 
 void
@@ -176,7 +177,7 @@ walspeed_ring_attach(bool create)
 {
 	char		token[WALSPEED_RING_TOKEN_TEXT];
 
-	close_own_ring();
+	walspeed_ring_detach();
 	if (create && !directory_is_set())
 		ereport(FATAL,
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -195,7 +196,7 @@ walspeed_ring_attach(bool create)
 			errmsg("walspeed: set aside an undrained ring as \"%s\"", walspeed_own_ring.path),
 			errdetail("It belongs to a data directory that was at this path before."),
 			errhint("Delete it once that directory, and every copy of it, has been started or is not needed."));
-	close_own_ring();
+	walspeed_ring_detach();
 	(void) open_own_ring(create);
 }
 
@@ -225,9 +226,8 @@ walspeed_ring_recover(const ControlFileData *control)
 {
 	WalspeedRingFile *own = &walspeed_own_ring;
 
-	if (walspeed_fence_exists() && is_restored_backup())
+	if (walspeed_fence_exists() && walspeed_ring_is_restored_backup(own->fd))
 	{
-		/* The backup's own WAL makes it consistent. The ring is its source's. */
 		require(walspeed_fence_remove(&problem));
 		ereport(LOG,
 				errmsg("walspeed: removed \"%s\" from a restored backup, and left its ring alone", WALSPEED_FENCE_DIR));
@@ -247,6 +247,16 @@ walspeed_ring_recover(const ControlFileData *control)
 		require(walspeed_ring_fail(&problem, WALSPEED_RING_UNFENCED,
 								   "ring \"%s\" was not drained, and may hold commits, but \"%s\" is gone",
 								   own->path, WALSPEED_FENCE_DIR));
+}
+
+/* A copy of a ring may have holes. */
+static bool
+is_allocated(int fd, uint64 size)
+{
+	struct stat st;
+
+	return fstat(fd, &st) == 0 && st.st_size == size &&
+		((uint64) st.st_blocks * S_BLKSIZE >= size || fallocate(fd, 0, 0, size) == 0 || errno == EOPNOTSUPP);
 }
 
 /* Real zeros, so that no later write needs space or a change of metadata. */
@@ -284,7 +294,7 @@ walspeed_ring_provide(uint32 unit)
 
 	/* Old frames need no erasing: each arming has a new token. */
 	if (walspeed_ring_read_header(own, &problem) && own->header.size == header.size &&
-		lseek(own->fd, 0, SEEK_END) == header.size)
+		is_allocated(own->fd, header.size))
 		header.sequence = own->header.sequence;
 	else
 	{

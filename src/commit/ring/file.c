@@ -135,12 +135,21 @@ walspeed_ring_write_header(int fd, const char *path, WalspeedRingHeader *header,
 {
 	static pg_attribute_aligned(WALSPEED_RING_SLOT_BYTES) char block[WALSPEED_RING_SLOT_BYTES];
 	bool		durable = !WALSPEED_FAULT(NO_HEADER_FLUSH);
+	int			first = 0;
 
+	/* A crash may have torn the last slot. Then the first is the only whole one. */
+	if (walspeed_read_all(fd, block, sizeof(block), WALSPEED_RING_SLOT_BYTES) &&
+		!walspeed_ring_header_is_valid((WalspeedRingHeader *) block) && header->sequence > 0)
+		first = 1;
+
+	memset(block, 0, sizeof(block));
 	header->sequence++;
 	walspeed_ring_seal_header(header);
 	memcpy(block, header, sizeof(*header));
-	for (uint64 offset = 0; offset < WALSPEED_RING_DATA_START; offset += sizeof(block))
+	for (int i = 0; i < WALSPEED_RING_SLOTS; i++)
 	{
+		uint64		offset = (first + i) % WALSPEED_RING_SLOTS * sizeof(block);
+
 		if (!walspeed_write_all(fd, block, sizeof(block), offset, durable))
 			return walspeed_ring_fail(problem, WALSPEED_RING_IO_ERROR,
 									  "could not write the header of ring \"%s\": %m", path);

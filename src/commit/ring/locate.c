@@ -14,7 +14,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/controldata_utils.h"
 #include "walspeed/commit/ring/locate.h"
+#include "walspeed/commit/ring/verify.h"
 
 static bool
 is_same_file(int a, int b)
@@ -119,4 +121,31 @@ walspeed_ring_locate(WalspeedRingFile *ring, const WalspeedFence *fence, const c
 			break;
 	}
 	return false;
+}
+
+/* The label may also have strayed into the very directory that crashed. */
+bool
+walspeed_ring_is_restored_backup(int held_fd)
+{
+	WalspeedRingSearch search = {NULL, held_fd, false};
+	WalspeedRingProblem problem;
+	WalspeedRingOwner self;
+	WalspeedRingCursor end;
+	WalspeedFence fence;
+	WalspeedRingFile ring;
+	ControlFileData *control;
+	bool		crc_ok;
+	bool		needs_ring;
+
+	if (access("backup_label", F_OK) != 0)
+		return false;
+	if (!walspeed_fence_read(&fence, &problem) || !walspeed_ring_locate(&ring, &fence, NULL, &search, &problem))
+		return true;
+
+	control = get_controlfile(".", &crc_ok);
+	needs_ring = crc_ok && walspeed_ring_identify(&self, &problem) && walspeed_ring_is_owned_by(&ring.header, &self) &&
+		walspeed_ring_verify(&ring, control, &end, &problem);
+	pfree(control);
+	close(ring.fd);
+	return !needs_ring;
 }

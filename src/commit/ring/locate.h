@@ -30,4 +30,10 @@ extern bool walspeed_ring_open(WalspeedRingFile *ring, const char *path,
 extern bool walspeed_ring_locate(WalspeedRingFile *ring, const WalspeedFence *fence, const char *path,
 								 const WalspeedRingSearch *search, WalspeedRingProblem *problem);
 
+/*
+ * Is this directory a restored online backup? Its own WAL makes it consistent,
+ * and a fence that came with it is about its source's ring.
+ */
+extern bool walspeed_ring_is_restored_backup(int held_fd);
+
 #endif							/* WALSPEED_RING_LOCATE_H */

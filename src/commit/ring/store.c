@@ -30,7 +30,7 @@
 #include "walspeed/os/file.h"
 
 /* Bounds a process's page tables, however large the ring. */
-#define WINDOW_BYTES (256 * 1024 * 1024)
+#define WINDOW_BYTES (32 * 1024 * 1024)
 
 static bool map_window(WalspeedMapping *mapping, uint64 start);
 

@@ -243,3 +243,26 @@ def test_a_restored_backup_with_a_fence_needs_no_ring(make_ring_server, relocate
         backup = server
     assert rows_after_start(backup) == ROWS
     assert before in [file.read_bytes() for file in ring.path.parent.iterdir()]
+
+
+def test_a_backup_label_in_the_directory_that_crashed_loses_no_commit(make_ring_server):
+    server = make_ring_server(BACKUPS)
+    with server.connect() as connection:
+        connection.execute("SELECT pg_backup_start('copy', true)")
+        [(label,)] = connection.execute("SELECT labelfile FROM pg_backup_stop(false)")
+    (server.data / "backup_label").write_text(label)
+    give_to_server_user(server.data / "backup_label")
+    crash(server)
+    assert "ring: " in pg_walspeed(server, "status", expect=NEEDS_DRAIN)
+    assert rows_after_start(server) == ROWS
+
+
+def test_a_crashed_copy_can_be_restored_twice(server, relocate):
+    crash(server)
+    copy = relocate(server)
+    for _ in range(2):
+        shutil.rmtree(server.data)
+        shell(server, "cp", "-a", copy.data, server.data)
+        server.start()
+        assert row_count(server) == ROWS
+        crash(server)

@@ -22,6 +22,7 @@ from server.ring.steps import (
     refusal,
     rows_after_start,
     run,
+    shell,
     single_user,
     under_stock,
     undrained,
@@ -135,6 +136,28 @@ def test_the_restart_after_a_backend_is_killed_replays_the_ring(make_ring_server
     assert row_count(server) == ROWS
     assert crash(server).header().token != token
     assert rows_after_start(server) == 2 * ROWS
+
+
+def test_the_logger_does_not_keep_the_ring_from_a_restart(make_ring_server):
+    server = make_ring_server({"logging_collector": True, "log_filename": "collected"})
+    log = server.data / "log/collected"
+    insert(server)
+    with server.connect() as victim:
+        os.kill(victim.info.backend_pid, signal.SIGKILL)
+    wait_until(
+        lambda: not server.running or log.read_text().count("is ready to accept") == 2,
+        "it has restarted or given up",
+    )
+    assert row_count(server) == ROWS
+
+
+def test_a_ring_that_was_copied_with_holes_gets_its_space_back(server):
+    ring = fenced_ring(server).path
+    server.stop()
+    shell(server, "fallocate", "--dig-holes", ring)
+    assert ring.stat().st_blocks * 512 < ring.stat().st_size
+    server.start()
+    assert ring.stat().st_blocks * 512 >= ring.stat().st_size
 
 
 def test_a_drain_that_could_not_finish_can_be_run_again(server):
