@@ -11,11 +11,12 @@ export PREFIX PG_TARBALL MESON_OPTIONS PYTEST_OPTIONS
 
 .NOTPARALLEL:
 .PHONY: all stock release check-build demo install install-stock need-prefix deps-build \
-	deps-test deps-lint test test-long test-unit lint format patches-edit patches-save clean
+	deps-test deps-lint deps-long test test-long test-unit lint format patches-edit \
+	patches-save clean
 
 all: deps-test stock release
 
-deps-build deps-test deps-lint:
+deps-build deps-test deps-lint deps-long:
 	@scripts/install-deps $(@:deps-%=%)
 
 stock release: deps-build
@@ -42,7 +43,7 @@ test-unit: check-build
 test: stock test-unit
 	@scripts/test short
 
-test-long: stock release test-unit
+test-long: deps-long stock release test-unit
 	@scripts/test long
 
 lint: deps-lint check-build
@@ -54,6 +55,6 @@ format: deps-lint check-build
 patches-edit patches-save: deps-build
 	@scripts/patches $(@:patches-%=%)
 
-# Keeps the archive, the Python packages and any patches that are open for editing.
+# Keeps the archive, the Python packages, the guest and any patches that are open for editing.
 clean:
 	@cd "$$(scripts/build-dir)" && rm -rf stock walspeed install unit test-logs
