@@ -18,7 +18,7 @@ def make_trial(request, make_cluster, make_simdisk, memory):
 
     `engine` is "disk" or one of ENGINES. What that keeps in memory is on no disk, so the emulated
     mapped engine has a disk only with the whole cluster on it. A block ring shares the disk, or
-    with `ring_apart` has its own.
+    with `ring_apart` has a fast one of its own.
     """
     seed = zlib.crc32(f"{request.node.name} {os.environ.get('WALSPEED_SEED', '')}".encode())
 
@@ -51,7 +51,7 @@ def make_trial(request, make_cluster, make_simdisk, memory):
             devices["memory"] = SimMemory(chosen["walspeed.ring_directory"])
         elif engine == "ring-block":
             if ring_apart:
-                devices["ring_disk"] = make_simdisk(**defaults | options)
+                devices["ring_disk"] = make_simdisk(**defaults | options | {"latency_us": 0})
             chosen["walspeed.ring_directory"] = devices.get("ring_disk", disk).path / "rings"
 
         cluster = make_cluster(segment_mb=segment_mb, **places)

@@ -104,9 +104,7 @@ def run_lap(trial):
         trial.recover()
 
 
-def cut_a_full_ring_and_replays(trial):
-    trial.cut_under_load(FLOOD, once="ring_stalls")
-    trial.recover()
+def cut_replays(trial):
     for first_crash in (trial.cut_under_load, trial.kill_under_load):
         first_crash(MIXED)
         trial.cut_during_replay(REPLAY_STRIDE)
@@ -128,7 +126,7 @@ def test_power_cuts(make_trial, tally, series):
     for _ in range(series.laps):
         run_lap(trial)
     if name == "ring":
-        cut_a_full_ring_and_replays(trial)
+        cut_replays(trial)
     trial.workload.amcheck()
 
     assert trial.counts["writes"] > 0
@@ -138,3 +136,16 @@ def test_power_cuts(make_trial, tally, series):
     acknowledged = len(trial.workload.ledger.committed)
     counts = {"acknowledged commits": acknowledged, **trial.counts}
     tally(f"power cuts, {series.engine}, nothing lost", counts)
+
+
+@pytest.mark.parametrize("worker", [True, pytest.param(False, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "engine", ["ring-emulated", pytest.param("ring-block", marks=pytest.mark.long)]
+)
+def test_a_ring_that_has_wrapped_and_is_full(make_trial, tally, engine, worker):
+    """pg_wal is on so slow a disk that no drain keeps up."""
+    settings = {} if worker else NO_WORKER
+    trial = make_trial(engine=engine, settings=settings, ring_apart=True, latency_us=10_000)
+    trial.cut_under_load(FLOOD, once="ring_stalls")
+    trial.recover()
+    tally(f"power cuts, {engine}, nothing lost", trial.counts)

@@ -98,6 +98,8 @@ class Trial:
             # A disk's failure may stop the server, which would leave no stores in flight.
             if self._disks and (self.memory is None or self._rng.random() < 0.25):
                 self._cut_in_flight(self._rng.choice(self._disks))
+            else:
+                self.workload.freeze_backends()
             self._power_off()
         self._restore("under load")
 

@@ -1,7 +1,9 @@
 """Clients that commit until their server dies, and the invariants of what they write."""
 
 import itertools
+import os
 import random
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -116,7 +118,7 @@ Mix = Sequence[Callable[[Client], None]]
 
 TINY: Mix = [Client.tiny] * 12
 LONE: Mix = [Client.transfer]
-FLOOD: Mix = [Client.tiny, Client.flood]
+FLOOD: Mix = [Client.tiny, Client.flood, Client.flood]
 MIXED: Mix = [
     *[Client.tiny, Client.transfer, Client.two_phase] * 2,
     Client.large,
@@ -134,6 +136,7 @@ class Workload:
         self._numbers = itertools.count(1)
         self._rng = random.Random(seed)
         self._clients: list[Future[None]] = []
+        self._backends: list[int] = []
 
     @contextmanager
     def running(self, mix: Mix) -> Iterator[None]:
@@ -147,6 +150,7 @@ class Workload:
         with ExitStack() as stack:
             # Only closed: a connection's own exit would end a failed transaction, with no server.
             connections = [stack.enter_context(closing(self.cluster.connect())) for _ in mix]
+            self._backends = [connection.info.backend_pid for connection in connections]
             clients = [self.client(connection) for connection in connections]
             pool = stack.enter_context(ThreadPoolExecutor(len(mix)))
             stack.callback(self.cluster.kill)
@@ -159,6 +163,11 @@ class Workload:
 
     def client(self, connection: Connection) -> Client:
         return Client(connection, self.ledger, self._numbers, self._rng.getrandbits(32))
+
+    def freeze_backends(self) -> None:
+        """Catches them at work. Cluster.freeze holds up the clients, which leaves them idle."""
+        for pid in self._backends:
+            os.kill(pid, signal.SIGSTOP)
 
     def wait_for_commits(self, count: int) -> None:
         """Waits until so many more are acknowledged. No client may have failed by then."""
