@@ -60,7 +60,7 @@ walspeed_segment_file_read(WalspeedSegmentFile *file, char *dst, XLogRecPtr posi
 		if (count > 0)
 			done += count;
 		else if (errno != EINTR)
-			fail(file, "read");
+			fail(file, psprintf("read offset %lld of", (long long) (offset + done)));
 	}
 	memset(dst + done, 0, size - done);
 }

@@ -309,7 +309,9 @@ walspeed_ring_provide(uint32 unit)
 			ereport(FATAL,
 					errcode_for_file_access(),
 					errmsg("could not create ring \"%s\" of %d MB: %m", own->path, walspeed_ring_size_mb),
-					errhint("Free some space on that volume, or lower \"walspeed.ring_size\"."));
+					save_errno == ENOSPC || save_errno == EDQUOT ?
+					errhint("Free some space on that volume, or lower \"walspeed.ring_size\".") :
+					errhint("Check the storage that holds the ring."));
 		}
 		require(walspeed_ring_write_header(own->fd, own->path, &header, &problem));
 	}
