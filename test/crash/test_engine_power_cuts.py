@@ -138,10 +138,9 @@ def test_power_cuts(make_trial, tally, series):
     tally(f"power cuts, {series.engine}, nothing lost", counts)
 
 
-@pytest.mark.parametrize("worker", [True, pytest.param(False, marks=pytest.mark.long)])
-@pytest.mark.parametrize(
-    "engine", ["ring-emulated", pytest.param("ring-block", marks=pytest.mark.long)]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("worker", [True, False])
+@pytest.mark.parametrize("engine", ["ring-emulated", "ring-block"])
 def test_a_ring_that_has_wrapped_and_is_full(make_trial, tally, engine, worker):
     """pg_wal is on so slow a disk that no drain keeps up."""
     settings = {} if worker else NO_WORKER
