@@ -16,6 +16,7 @@
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
 #include "storage/fd.h"
+#include "storage/lwlock.h"
 #include "utils/memutils.h"
 #include "walspeed/commit/method.h"
 #include "walspeed/core/settings.h"
@@ -195,7 +196,28 @@ walspeed_method_describe(uint32 block_size)
 	initStringInfo(&text);
 	append_method(&text, method);
 	appendStringInfo(&text, " in blocks of %u bytes (%s)", block_size, reason);
+	if (!device.overlaps_flushes)
+		appendStringInfoString(&text, "; one write at a time on this file system");
 	if (!method.direct && why_buffered)
 		appendStringInfo(&text, "; buffered because %s", why_buffered);
 	return text.data;
+}
+
+/*
+ * If a device fails under two flushes of one file, btrfs can report success to
+ * the one whose data the other had taken along. So only file systems that are
+ * known not to do that get more than one at a time. A PANIC keeps the lock.
+ */
+void
+walspeed_method_begin_write(void)
+{
+	if (!device.overlaps_flushes)
+		LWLockAcquire(WALWriteLock, LW_EXCLUSIVE);
+}
+
+void
+walspeed_method_end_write(void)
+{
+	if (!device.overlaps_flushes)
+		LWLockRelease(WALWriteLock);
 }

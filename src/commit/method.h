@@ -20,4 +20,8 @@ extern const char *walspeed_method_refuse_open_direct(void);
 /* The method under this process's present settings. */
 extern WalspeedMethod walspeed_method(uint32 *block_size);
 
+/* These go around a write and its flush. */
+extern void walspeed_method_begin_write(void);
+extern void walspeed_method_end_write(void);
+
 #endif							/* WALSPEED_METHOD_H */

@@ -129,6 +129,7 @@ walspeed_device_inspect(int fd)
 	}
 	snprintf(device, sizeof(device), "/sys/dev/block/%u:%u", st.stx_dev_major, st.stx_dev_minor);
 	known_fs = fs.f_type == EXT4_SUPER_MAGIC || fs.f_type == XFS_SUPER_MAGIC;
+	result.overlaps_flushes = known_fs;
 	alignment = direct_alignment(fd, &st);
 	result.direct_io = alignment != 0;
 

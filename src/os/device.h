@@ -15,6 +15,8 @@ typedef struct WalspeedDevice
 {
 	bool		direct_io;		/* O_DIRECT works */
 	uint32		block_size;		/* the smallest direct write that stands alone */
+	bool		overlaps_flushes;	/* each of several at once reports its own
+									 * failure */
 	const char *needs_flush;	/* why O_DIRECT alone is not durable, or NULL */
 } WalspeedDevice;
 

@@ -145,3 +145,15 @@ def test_a_failed_drain_is_not_retried_and_leaves_its_wal_in_the_ring(make_trial
     check_panic_and_recovery(trial)
     [(start, end)] = re.findall(r"drained ring .* from (\S+) to (\S+)", trial.cluster.log_text())
     assert start != end
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("engine", ["disk", "ring-block"])
+def test_btrfs_gets_no_chance_to_report_a_failed_flush_as_done(make_trial, engine):
+    """It does that to some of several flushes at once, when the disk fails under them."""
+    trial = make_trial("fdatasync-buffered", engine=engine, fs="btrfs", latency_us=0)
+    assert "one write at a time" in trial.cluster.log_text()
+    for _ in range(30):
+        trial.cut_under_load(TINY)
+        trial.recover()
+    assert engine == "disk" or trial.counts["overlapped_writes"] == 0

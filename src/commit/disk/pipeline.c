@@ -115,7 +115,8 @@ may_overlap(WalspeedMethod method)
 {
 	if (SyncRepRequested() && SyncRepStandbyNames[0] != '\0')
 		return false;
-	return walspeed_padding && method.direct && method.sync != WALSPEED_SYNC_NONE;
+	return walspeed_padding && method.direct && method.sync != WALSPEED_SYNC_NONE &&
+		walspeed_method_device()->overlaps_flushes;
 }
 
 /* Returns whether this process wrote. */

@@ -21,6 +21,7 @@
 #include "storage/fd.h"
 #include "walspeed/commit/disk/writer.h"
 #include "walspeed/commit/lsn.h"
+#include "walspeed/commit/method.h"
 #include "walspeed/commit/segment.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/settings.h"
@@ -167,6 +168,7 @@ walspeed_writer_write(const WalspeedWrite *write)
 
 	Assert(count <= lengthof(pieces));
 	open_file(write);
+	walspeed_method_begin_write();
 
 	while (count > 0)
 	{
@@ -190,6 +192,7 @@ walspeed_writer_write(const WalspeedWrite *write)
 
 	if (walspeed_sync_is_separate(file.sync))
 		flush_file(file.sync);
+	walspeed_method_end_write();
 	walspeed_count(WALSPEED_WRITES, 1);
 }
 

@@ -23,6 +23,7 @@
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/lsn.h"
 #include "walspeed/commit/medium.h"
+#include "walspeed/commit/method.h"
 #include "walspeed/commit/ring/append.h"
 #include "walspeed/commit/ring/drain.h"
 #include "walspeed/commit/ring/store.h"
@@ -55,6 +56,7 @@ typedef struct Queue
 	uint64		oldest;			/* tickets from here up to "next" are in
 								 * flight */
 	uint64		next;
+	int			max_flights;
 	Flight		flights[MAX_FLIGHTS];
 } Queue;
 
@@ -89,7 +91,10 @@ walspeed_append_shmem_init(void)
 void
 walspeed_append_arm(void)
 {
+	bool		overlaps = walspeed_medium != WALSPEED_MEDIUM_BLOCK || walspeed_method_device()->overlaps_flushes;
+
 	queue->claimed = walspeed_ring->durable;
+	queue->max_flights = overlaps ? MAX_FLIGHTS : 1;
 }
 
 /* Releases the mutex, and waits for a ticket to retire. May return early. */
@@ -211,7 +216,7 @@ walspeed_append_write(XLogRecPtr upto, XLogRecPtr ready)
 			continue;
 		}
 		queue->wanted = Max(queue->wanted, ready);
-		if (queue->next - ticket == MAX_FLIGHTS)
+		if (queue->next - ticket == queue->max_flights)
 		{
 			await_ticket(ticket);
 			continue;

@@ -145,10 +145,14 @@ write_header(int elevel)
 {
 	WalspeedRingProblem problem;
 
+	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
+		walspeed_method_begin_write();
 	pgstat_report_wait_start(WAIT_EVENT_WAL_SYNC);
 	if (!walspeed_ring_write_header(walspeed_store_fd(), walspeed_own_ring.path, &walspeed_ring->header, &problem))
 		walspeed_ring_raise(elevel, &problem);
 	pgstat_report_wait_end();
+	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
+		walspeed_method_end_write();
 }
 
 static void
@@ -318,7 +322,11 @@ walspeed_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durable)
 	frame->durable = durable;
 	size = walspeed_ring_seal_frame(header, frame);
 	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
+	{
+		walspeed_method_begin_write();
 		write_to_disk(walspeed_ring_offset(header, at.position), size);
+		walspeed_method_end_write();
+	}
 	else
 		write_to_memory(walspeed_ring_offset(header, at.position), size);
 	last_position = at.position;
