@@ -137,7 +137,10 @@ walspeed_ring_write_header(int fd, const char *path, WalspeedRingHeader *header,
 	bool		durable = !WALSPEED_FAULT(NO_HEADER_FLUSH);
 	int			first = 0;
 
-	/* A crash may have torn the last slot. Then the first is the only whole one. */
+	/*
+	 * A crash may have torn the last slot. Then the first is the only whole
+	 * one.
+	 */
 	if (walspeed_read_all(fd, block, sizeof(block), WALSPEED_RING_SLOT_BYTES) &&
 		!walspeed_ring_header_is_valid((WalspeedRingHeader *) block) && header->sequence > 0)
 		first = 1;

@@ -164,7 +164,10 @@ set_anchor(XLogRecPtr anchor, int elevel)
 	if (walspeed_ring_read_anchor(header, &header->anchor_crc))
 		return;
 
-	/* A restarted stream can lag behind replay, which may recycle its segment. */
+	/*
+	 * A restarted stream can lag behind replay, which may recycle its
+	 * segment.
+	 */
 	if (errno == ENOENT && (header->flags & WALSPEED_RING_STANDBY))
 		header->anchor_lsn = InvalidXLogRecPtr;
 	else
