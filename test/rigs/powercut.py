@@ -73,6 +73,7 @@ class Trial:
         self._rng = random.Random(seed)
         self._startup_requests = 20  # the writes and flushes of a recovery, as last seen
         self._requests_before_redo = 0
+        self._next_xids: dict[str, int] = {}  # by checkpoint
         self._redo_s = 0.1  # from the start of redo until ready, as last guessed
 
     def begin(self, configuration: Settings | None = None) -> None:
@@ -272,13 +273,15 @@ class Trial:
         Stock 18.6 derives the wrong name for them, keeps the file and skips the PREPARE in WAL.
         Without the file, the transaction has to come from WAL, so this hides no loss of WAL.
         """
-        if files := list((self.cluster.data / "pg_twophase").iterdir()):
-            control = self.cluster.tool("pg_controldata")
-            [(epoch, xid)] = re.findall(r"NextXID: +(\d+):(\d+)", control)
-            for file in files:
-                if int(file.name, 16) >= int(epoch) << 32 | int(xid):
-                    file.unlink()
-                    self.counts["future two-phase files removed"] += 1
+        control = self.cluster.tool("pg_controldata")
+        [checkpoint] = re.findall(r"Latest checkpoint location: +(\S+)", control)
+        [(epoch, xid)] = re.findall(r"NextXID: +(\d+):(\d+)", control)
+        # Recovery goes by the checkpoint record. One that is cut short can advance the copy here.
+        next_xid = self._next_xids.setdefault(checkpoint, int(epoch) << 32 | int(xid))
+        for file in list((self.cluster.data / "pg_twophase").iterdir()):
+            if int(file.name, 16) >= next_xid:
+                file.unlink()
+                self.counts["future two-phase files removed"] += 1
 
     def _run_until(self, message: re.Pattern[str], poll_s: float = 0.01) -> str:
         """Starts recovery, and returns its log once that has the message or the server is dead."""
