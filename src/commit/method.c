@@ -35,6 +35,7 @@ static WalspeedDevice device = {
 static const char *why_buffered;	/* NULL if direct writes are an option */
 static WalspeedMethod automatic = {WALSPEED_SYNC_FDATASYNC, false};
 static StringInfo automatic_reason;
+static int64 measured_ns;
 
 static bool
 direct_io_requested(void)
@@ -104,6 +105,7 @@ measure(const char *path)
 		appendStringInfo(automatic_reason, " %d us", (int) (trials[i].latency_ns / NS_PER_US));
 	}
 	automatic = trials[best].method;
+	measured_ns = trials[best].latency_ns;
 }
 
 void
@@ -148,6 +150,13 @@ const WalspeedDevice *
 walspeed_method_device(void)
 {
 	return &device;
+}
+
+/* A device that was not measured gets the benefit of the doubt. */
+bool
+walspeed_method_overlap_pays(void)
+{
+	return device.overlaps_flushes && (measured_ns == 0 || measured_ns >= WALSPEED_MIN_OVERLAP_LATENCY_NS);
 }
 
 const char *

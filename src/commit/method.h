@@ -15,6 +15,7 @@ extern void walspeed_method_choose(const char *path, bool decoded);
 
 extern const char *walspeed_method_describe(uint32 block_size);
 extern const WalspeedDevice *walspeed_method_device(void);
+extern bool walspeed_method_overlap_pays(void);
 extern const char *walspeed_method_refuse_open_direct(void);
 
 /* The method under this process's present settings. */

@@ -15,12 +15,10 @@
 #include "port/pg_bitutils.h"
 #include "walspeed/commit/disk/group_policy.h"
 #include "walspeed/os/clock.h"
+#include "walspeed/os/device.h"
 
 /* Each sample moves an average by this fraction. */
 #define SMOOTHING 16
-
-/* Below this latency, the processors limit commits, and more writes only add work. */
-#define MIN_OVERLAP_LATENCY_NS (400 * NS_PER_US)
 
 /* Writes that take this much longer beside others are queueing, not overlapping. */
 #define QUEUEING_PERCENT 175
@@ -142,7 +140,7 @@ walspeed_group_patience_ns(const WalspeedModel *model, WalspeedLoad load,
 bool
 walspeed_model_overlap_pays(const WalspeedModel *model)
 {
-	return model->alone_ns > MIN_OVERLAP_LATENCY_NS && device_overlaps(model);
+	return model->alone_ns > WALSPEED_MIN_OVERLAP_LATENCY_NS && device_overlaps(model);
 }
 
 /* Is the group worth a write of its own, if padding keeps that from delaying others? */

@@ -91,7 +91,7 @@ walspeed_append_shmem_init(void)
 void
 walspeed_append_arm(void)
 {
-	bool		overlaps = walspeed_medium != WALSPEED_MEDIUM_BLOCK || walspeed_method_device()->overlaps_flushes;
+	bool		overlaps = walspeed_medium != WALSPEED_MEDIUM_BLOCK || walspeed_method_overlap_pays();
 
 	queue->claimed = walspeed_ring->durable;
 	queue->max_flights = overlaps ? MAX_FLIGHTS : 1;
