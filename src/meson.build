@@ -13,7 +13,7 @@ walspeed_common_sources = files(
   'os/pmem_sim.c',
 )
 
-# commit/xlog_access.c is not listed: xlog.c includes it.
+# The *_access.c files are not listed: PostgreSQL's files include them.
 backend_sources += walspeed_common_sources + files(
   'commit/blank.c',
   'commit/choice.c',
@@ -45,8 +45,28 @@ backend_sources += walspeed_common_sources + files(
   'core/settings.c',
   'core/stats.c',
   'core/worker.c',
+  'os/batch_write.c',
   'os/device.c',
   'os/futex.c',
   'os/sync_method.c',
+  'replay/async.c',
+  'replay/behind.c',
+  'replay/cleaner.c',
+  'replay/data_sync.c',
+  'replay/decoder.c',
+  'replay/depth.c',
+  'replay/depth_policy.c',
+  'replay/dirty.c',
+  'replay/extend.c',
+  'replay/feed.c',
+  'replay/helpers.c',
+  'replay/pages.c',
+  'replay/prefault.c',
+  'replay/progress.c',
+  'replay/reads.c',
+  'replay/replay.c',
+  'replay/stats.c',
+  'replay/wal_file.c',
+  'replay/window.c',
   'walspeed.c',
 )

@@ -13,10 +13,23 @@
 
 #include "access/xlogreader.h"
 #include "catalog/pg_control.h"
+#include "storage/bufmgr.h"
 #include "utils/guc.h"
 
 /* Clear of enum WalSyncMethod, whose header is left alone. */
 #define WAL_SYNC_METHOD_OPEN_DIRECT 100
+
+/*
+ * Clear of the READ_BUFFERS_* flags. The read logs no failure, counts none, and
+ * neither zeroes nor accepts a bad page, whatever the settings say.
+ */
+#define WALSPEED_READ_QUIETLY (1 << 7)
+
+/* walspeed.replay */
+extern bool walspeed_replay_enabled;
+
+/* That is on, and this process is in the redo loop. */
+extern bool walspeed_redoing;
 
 /* walspeed.c */
 extern void walspeed_init(void);
@@ -63,5 +76,52 @@ extern void walspeed_scrub(XLogRecPtr last_record, XLogRecPtr end,
 /* commit/segment.c */
 extern void walspeed_segment_await_install(void);
 extern void walspeed_segment_timeline_ended(void);
+
+/* replay/async.c */
+extern bool walspeed_read_is_quiet(PgAioHandle *handle);
+
+/* replay/cleaner.c */
+extern void walspeed_redo_wrote_victim(void);
+
+/* replay/data_sync.c */
+extern bool walspeed_data_sync_begin(void);
+extern void walspeed_data_sync_finish(void);
+
+/* replay/depth.c */
+extern int	walspeed_io_workers(void);
+
+/* replay/dirty.c */
+extern void walspeed_files_removed(void);
+
+/* replay/helpers.c */
+pg_noreturn extern void walspeed_helper_main(Datum helper);
+extern void walspeed_worker_crashed(const char *function_name);
+
+/* replay/pages.c */
+extern Buffer walspeed_redo_find(const RelFileLocator *file, ForkNumber fork,
+								 BlockNumber block, ReadBufferMode mode);
+extern void walspeed_redo_missed(struct SMgrRelationData *file, ForkNumber fork,
+								 BlockNumber block, ReadBufferMode mode);
+extern void walspeed_redo_loaded(const RelFileLocator *file, ForkNumber fork,
+								 BlockNumber block, Buffer buffer);
+
+/* replay/prefault.c */
+extern void *walspeed_shmem_address(Size size);
+
+/* replay/replay.c */
+extern void walspeed_replay_begin(XLogRecPtr lsn);
+extern void walspeed_replay_end(bool reached_target);
+extern bool walspeed_min_recovery_point_may_be_set(void);
+
+/* replay/wal_file.c */
+extern ssize_t walspeed_wal_file_pread(int fd, char *dst, XLogRecPtr page,
+									   TimeLineID tli, XLogRecPtr received);
+extern void walspeed_wal_file_forget(void);
+
+/* replay/window.c */
+extern int	walspeed_window_buffer_size(int setting);
+extern XLogRecord *walspeed_window_next(XLogReaderState *reader, char **errmsg);
+extern void walspeed_window_reset(XLogReaderState *reader);
+extern void walspeed_window_report(void);
 
 #endif							/* WALSPEED_SEAMS_H */

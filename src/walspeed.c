@@ -19,6 +19,7 @@
 #include "walspeed/core/stats.h"
 #include "walspeed/core/worker.h"
 #include "walspeed/os/pmem_sim.h"
+#include "walspeed/replay/replay.h"
 #include "walspeed/seams.h"
 
 /*
@@ -41,6 +42,7 @@ walspeed_shmem_size(void)
 	size = add_size(size, walspeed_worker_shmem_size());
 	size = add_size(size, walspeed_segment_shmem_size());
 	size = add_size(size, walspeed_choice_shmem_size());
+	size = add_size(size, walspeed_replay_shmem_size());
 	return add_size(size, walspeed_engine_shmem_size());
 }
 
@@ -53,6 +55,7 @@ walspeed_shmem_init(void)
 	walspeed_segment_shmem_init();
 	walspeed_choice_shmem_init();
 	walspeed_engine_shmem_init();
+	walspeed_replay_shmem_init();
 }
 
 /* Runs before recovery, when messages already reach the server's log. */

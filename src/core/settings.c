@@ -31,6 +31,8 @@ bool		walspeed_padding = true;
 char	   *walspeed_ring_directory;
 int			walspeed_ring_size_mb = 256;
 bool		walspeed_pmem_emulation = false;
+bool		walspeed_replay_enabled = true;
+int			walspeed_replay_reads = WALSPEED_REPLAY_READS_AUTO;
 
 static const struct config_enum_entry engine_options[] = {
 	{"auto", WALSPEED_ENGINE_AUTO, false},
@@ -38,6 +40,13 @@ static const struct config_enum_entry engine_options[] = {
 	{"mapped", WALSPEED_ENGINE_MAPPED, false},
 	{"ring", WALSPEED_ENGINE_RING, false},
 	{"stock", WALSPEED_ENGINE_STOCK, false},
+	{NULL, 0, false}
+};
+
+static const struct config_enum_entry replay_reads_options[] = {
+	{"auto", WALSPEED_REPLAY_READS_AUTO, false},
+	{"hint", WALSPEED_REPLAY_READS_HINT, false},
+	{"async", WALSPEED_REPLAY_READS_ASYNC, false},
 	{NULL, 0, false}
 };
 
@@ -62,6 +71,14 @@ static const struct config_enum_entry fault_options[] = {
 	{"no_drain_flush", WALSPEED_FAULT_NO_DRAIN_FLUSH, false},
 	{"no_replay_flush", WALSPEED_FAULT_NO_REPLAY_FLUSH, false},
 	{"no_fence_flush", WALSPEED_FAULT_NO_FENCE_FLUSH, false},
+	{"no_data_sync", WALSPEED_FAULT_NO_DATA_SYNC, false},
+	{"no_wal_sync", WALSPEED_FAULT_NO_WAL_SYNC, false},
+	{"no_sync_request", WALSPEED_FAULT_NO_SYNC_REQUEST, false},
+	{"no_min_recovery_point", WALSPEED_FAULT_NO_MIN_RECOVERY_POINT, false},
+	{"stale_min_recovery_point", WALSPEED_FAULT_STALE_MIN_RECOVERY_POINT, false},
+	{"stale_files", WALSPEED_FAULT_STALE_FILES, false},
+	{"no_read_barrier", WALSPEED_FAULT_NO_READ_BARRIER, false},
+	{"read_overwritten", WALSPEED_FAULT_READ_OVERWRITTEN, false},
 	{NULL, 0, false}
 };
 #endif
@@ -70,6 +87,10 @@ static const char *const tunable_names[WALSPEED_NUM_TUNABLES] = {
 	[WALSPEED_TUNE_COMMIT_DELAY] = "commit_delay",
 	[WALSPEED_TUNE_WAL_SYNC_METHOD] = "wal_sync_method",
 	[WALSPEED_TUNE_WAL_WRITER_FLUSH_AFTER] = "wal_writer_flush_after",
+	[WALSPEED_TUNE_MAINTENANCE_IO_CONCURRENCY] = "maintenance_io_concurrency",
+	[WALSPEED_TUNE_IO_WORKERS] = "io_workers",
+	[WALSPEED_TUNE_WAL_DECODE_BUFFER_SIZE] = "wal_decode_buffer_size",
+	[WALSPEED_TUNE_RECOVERY_INIT_SYNC_METHOD] = "recovery_init_sync_method",
 };
 static const struct config_generic *tunables[WALSPEED_NUM_TUNABLES];
 
@@ -180,6 +201,18 @@ walspeed_settings_define(void)
 							 &walspeed_pmem_emulation,
 							 false,
 							 PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomBoolVariable("walspeed.replay",
+							 "Replays WAL with look-ahead and helper processes.",
+							 "With \"off\", PostgreSQL's own replay runs; the default is \"on\".",
+							 &walspeed_replay_enabled,
+							 true,
+							 PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomEnumVariable("walspeed.replay_reads",
+							 "Selects how replay reads pages ahead.",
+							 "The ways are \"hint\" and \"async\"; \"auto\" chooses one when redo has to wait.",
+							 &walspeed_replay_reads,
+							 WALSPEED_REPLAY_READS_AUTO, replay_reads_options,
+							 PGC_SIGHUP, 0, NULL, NULL, NULL);
 #ifdef USE_INJECTION_POINTS
 	DefineCustomStringVariable("walspeed.debug_pmem_shadow",
 							   "Sets the directory of the persistent-memory simulator.",
@@ -207,5 +240,6 @@ walspeed_settings_define(void)
 bool
 walspeed_may_tune(WalspeedTunable tunable)
 {
-	return tunables[tunable]->source == PGC_S_DEFAULT;
+	/* Bootstrap mode does not define the settings. */
+	return tunables[tunable] != NULL && tunables[tunable]->source == PGC_S_DEFAULT;
 }

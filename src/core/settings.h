@@ -17,6 +17,13 @@ typedef enum WalspeedEngineSetting
 	WALSPEED_ENGINE_STOCK,
 } WalspeedEngineSetting;
 
+typedef enum WalspeedReplayReads
+{
+	WALSPEED_REPLAY_READS_AUTO,
+	WALSPEED_REPLAY_READS_HINT,
+	WALSPEED_REPLAY_READS_ASYNC,
+} WalspeedReplayReads;
+
 /* Protections that a test build can leave out, to prove that its tests notice. */
 typedef enum WalspeedFault
 {
@@ -37,6 +44,14 @@ typedef enum WalspeedFault
 	WALSPEED_FAULT_NO_DRAIN_FLUSH,
 	WALSPEED_FAULT_NO_REPLAY_FLUSH,
 	WALSPEED_FAULT_NO_FENCE_FLUSH,
+	WALSPEED_FAULT_NO_DATA_SYNC,
+	WALSPEED_FAULT_NO_WAL_SYNC,
+	WALSPEED_FAULT_NO_SYNC_REQUEST,
+	WALSPEED_FAULT_NO_MIN_RECOVERY_POINT,
+	WALSPEED_FAULT_STALE_MIN_RECOVERY_POINT,
+	WALSPEED_FAULT_STALE_FILES,
+	WALSPEED_FAULT_NO_READ_BARRIER,
+	WALSPEED_FAULT_READ_OVERWRITTEN,
 } WalspeedFault;
 
 #if defined(USE_INJECTION_POINTS) && !defined(FRONTEND)
@@ -52,6 +67,10 @@ typedef enum WalspeedTunable
 	WALSPEED_TUNE_COMMIT_DELAY,
 	WALSPEED_TUNE_WAL_SYNC_METHOD,
 	WALSPEED_TUNE_WAL_WRITER_FLUSH_AFTER,
+	WALSPEED_TUNE_MAINTENANCE_IO_CONCURRENCY,
+	WALSPEED_TUNE_IO_WORKERS,
+	WALSPEED_TUNE_WAL_DECODE_BUFFER_SIZE,
+	WALSPEED_TUNE_RECOVERY_INIT_SYNC_METHOD,
 	WALSPEED_NUM_TUNABLES,
 } WalspeedTunable;
 
@@ -61,6 +80,8 @@ extern bool walspeed_padding;
 extern char *walspeed_ring_directory;
 extern int	walspeed_ring_size_mb;
 extern bool walspeed_pmem_emulation;
+extern bool walspeed_replay_enabled;
+extern int	walspeed_replay_reads;
 
 extern void walspeed_settings_define(void);
 extern bool walspeed_may_tune(WalspeedTunable tunable);

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * views.c
- *	  The function behind pg_stat_walspeed.
+ *	  The functions behind pg_stat_walspeed and pg_stat_walspeed_replay.
  *
  * Columns are matched by name, so that this library serves the SQL of every
  * earlier version of the extension.
@@ -17,11 +17,15 @@
 #include "utils/pg_lsn.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/medium.h"
+#include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
+#include "walspeed/replay/helpers.h"
+#include "walspeed/replay/stats.h"
 
 PG_MODULE_MAGIC_EXT(.name = "walspeed",.version = PG_VERSION);
 
 PG_FUNCTION_INFO_V1(pg_stat_get_walspeed);
+PG_FUNCTION_INFO_V1(pg_stat_get_walspeed_replay);
 
 typedef struct Row
 {
@@ -43,8 +47,8 @@ set_column(Row *row, const char *name, Oid type, Datum value)
 	row->nulls[number - 1] = false;
 }
 
-Datum
-pg_stat_get_walspeed(PG_FUNCTION_ARGS)
+static Row
+null_row(FunctionCallInfo fcinfo)
 {
 	Row			row;
 
@@ -53,6 +57,19 @@ pg_stat_get_walspeed(PG_FUNCTION_ARGS)
 	row.values = palloc0_array(Datum, row.columns->natts);
 	row.nulls = palloc_array(bool, row.columns->natts);
 	memset(row.nulls, true, row.columns->natts * sizeof(bool));
+	return row;
+}
+
+static Datum
+row_datum(const Row *row)
+{
+	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(row->columns), row->values, row->nulls));
+}
+
+Datum
+pg_stat_get_walspeed(PG_FUNCTION_ARGS)
+{
+	Row			row = null_row(fcinfo);
 
 	set_column(&row, "engine", TEXTOID,
 			   CStringGetTextDatum(walspeed_engine ? walspeed_engine->name : "stock"));
@@ -79,5 +96,28 @@ pg_stat_get_walspeed(PG_FUNCTION_ARGS)
 		set_column(&row, walspeed_counter_names[i], INT8OID,
 				   Int64GetDatum(pg_atomic_read_u64(walspeed_counter(i))));
 
-	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(row.columns), row.values, row.nulls)));
+	PG_RETURN_DATUM(row_datum(&row));
+}
+
+Datum
+pg_stat_get_walspeed_replay(PG_FUNCTION_ARGS)
+{
+	Row			row = null_row(fcinfo);
+	const WalspeedReplayStats *stats = walspeed_replay_stats;
+	int			helpers = 0;
+
+	for (int i = 0; i < WALSPEED_NUM_HELPERS; i++)
+		helpers += walspeed_helper_is_running(i);
+
+	set_column(&row, "replay", BOOLOID, BoolGetDatum(walspeed_replay_enabled));
+	set_column(&row, "active", BOOLOID, BoolGetDatum(stats->active));
+	set_column(&row, "read_method", TEXTOID, CStringGetTextDatum(walspeed_read_method_name(stats->read_method)));
+	set_column(&row, "depth", INT4OID, Int32GetDatum(stats->depth));
+	set_column(&row, "depth_limit", INT4OID, Int32GetDatum(stats->depth_limit));
+	set_column(&row, "helpers", INT4OID, Int32GetDatum(helpers));
+	for (int i = 0; i < WALSPEED_NUM_REPLAY_COUNTERS; i++)
+		set_column(&row, walspeed_replay_counter_names[i], INT8OID,
+				   Int64GetDatum(walspeed_replay_counted(i)));
+
+	PG_RETURN_DATUM(row_datum(&row));
 }

@@ -36,3 +36,34 @@ CREATE VIEW pg_stat_walspeed AS SELECT * FROM pg_stat_get_walspeed();
 REVOKE ALL ON FUNCTION pg_stat_get_walspeed() FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION pg_stat_get_walspeed() TO pg_read_all_stats;
 GRANT SELECT ON pg_stat_walspeed TO pg_read_all_stats;
+
+CREATE FUNCTION pg_stat_get_walspeed_replay(
+    OUT replay boolean,
+    OUT active boolean,
+    OUT read_method text,
+    OUT depth integer,
+    OUT depth_limit integer,
+    OUT helpers integer,
+    OUT records bigint,
+    OUT wal_bytes bigint,
+    OUT decoded_ahead bigint,
+    OUT hints bigint,
+    OUT async_reads bigint,
+    OUT async_read_failures bigint,
+    OUT stalls bigint,
+    OUT stall_time_us bigint,
+    OUT pages_extended_ahead bigint,
+    OUT buffers_freed bigint,
+    OUT written_by_cleaner bigint,
+    OUT written_behind bigint,
+    OUT written_by_startup bigint,
+    OUT written_at_end bigint,
+    OUT segments_fetched_ahead bigint)
+AS 'MODULE_PATHNAME'
+LANGUAGE C VOLATILE PARALLEL RESTRICTED;
+
+CREATE VIEW pg_stat_walspeed_replay AS SELECT * FROM pg_stat_get_walspeed_replay();
+
+REVOKE ALL ON FUNCTION pg_stat_get_walspeed_replay() FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION pg_stat_get_walspeed_replay() TO pg_read_all_stats;
+GRANT SELECT ON pg_stat_walspeed_replay TO pg_read_all_stats;

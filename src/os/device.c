@@ -16,6 +16,7 @@
 #include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -152,6 +153,20 @@ walspeed_device_inspect(int fd)
 	else
 		result.needs_flush = why_not_in_place(fd, &st);
 	return result;
+}
+
+bool
+walspeed_syncfs_is_reliable(int fd)
+{
+	struct statfs fs;
+	struct utsname system;
+	int			major;
+	int			minor;
+
+	/* Before Linux 5.8 it reported no errors. */
+	return fstatfs(fd, &fs) == 0 && (fs.f_type == EXT4_SUPER_MAGIC || fs.f_type == XFS_SUPER_MAGIC) &&
+		uname(&system) == 0 && sscanf(system.release, "%d.%d", &major, &minor) == 2 &&
+		(major > 5 || (major == 5 && minor >= 8));
 }
 
 bool

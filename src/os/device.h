@@ -26,6 +26,9 @@ typedef struct WalspeedDevice
 /* fd is an empty scratch file, open for reading and writing. */
 extern WalspeedDevice walspeed_device_inspect(int fd);
 
+/* Does syncfs() here cover every file, and report a failed write? */
+extern bool walspeed_syncfs_is_reliable(int fd);
+
 /* Can all of the file be overwritten with no change to its metadata? */
 extern bool walspeed_file_overwrites_in_place(int fd, uint64 size);
 

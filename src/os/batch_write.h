@@ -1,0 +1,20 @@
+/*-------------------------------------------------------------------------
+ *
+ * batch_write.h
+ *	  Several direct writes in flight from one process.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_OS_BATCH_WRITE_H
+#define WALSPEED_OS_BATCH_WRITE_H
+
+#define WALSPEED_MAX_BATCH_WRITES 256
+
+/* False if the kernel refuses; the caller then writes in the ordinary way. */
+extern bool walspeed_batch_write_start(int fd, const void *src, Size size, uint64 offset,
+									   bool *succeeded);
+
+/* Waits for all that were started, and sets their "succeeded". */
+extern void walspeed_batch_write_wait(void);
+
+#endif							/* WALSPEED_OS_BATCH_WRITE_H */

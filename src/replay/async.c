@@ -1,0 +1,94 @@
+/*-------------------------------------------------------------------------
+ *
+ * async.c
+ *	  Speculative reads into shared buffers.
+ *
+ * A read is started and our pin dropped at once: redo needs pages unpinned, for
+ * cleanup locks and for drops, and the I/O has a pin of its own. The read is
+ * quiet. If it fails, or the page does not verify, the buffer just stays invalid,
+ * and redo reads it again in its own mode and with PostgreSQL's own errors. So a
+ * speculative read cannot change a result.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "storage/aio_internal.h"
+#include "storage/bufmgr.h"
+#include "walspeed/os/clock.h"
+#include "walspeed/replay/async.h"
+#include "walspeed/replay/depth.h"
+#include "walspeed/seams.h"
+
+#define MAX_READS 256
+
+typedef struct Read
+{
+	ReadBuffersOperation operation;
+	Buffer		buffer;
+} Read;
+
+/* The I/O writes its result here, so a slot is reused only after its wait. */
+static Read reads[MAX_READS];
+static uint64 started;
+static uint64 finished;
+
+/* Reads in flight pin buffers, and queries need some too. */
+int
+walspeed_async_capacity(void)
+{
+	return Min(Min(io_max_concurrency, NBuffers / 8), MAX_READS);
+}
+
+/*
+ * The block must exist: in recovery, a read past the end creates segments.
+ * Returns whether a read was started, which the caller must finish in turn.
+ */
+bool
+walspeed_async_start(SMgrRelation file, ForkNumber fork, BlockNumber block, Buffer *buffer)
+{
+	Read	   *read = &reads[started % MAX_READS];
+	bool		in_flight;
+
+	Assert(started - finished < MAX_READS);
+	read->operation = (ReadBuffersOperation)
+	{
+		.smgr = file,
+			.persistence = RELPERSISTENCE_PERMANENT,
+			.forknum = fork,
+	};
+	in_flight = StartReadBuffer(&read->operation, &read->buffer, block, WALSPEED_READ_QUIETLY);
+	ReleaseBuffer(read->buffer);
+	*buffer = read->buffer;
+	if (in_flight)
+		started++;
+	return in_flight;
+}
+
+/* The operation's file may be gone by now, so this must not look at it. */
+void
+walspeed_async_finish_oldest(void)
+{
+	ReadBuffersOperation *operation = &reads[finished % MAX_READS].operation;
+	int64		since_ns = walspeed_now_ns();
+
+	Assert(finished < started);
+	finished++;
+	if (operation->io_return.result.status == PGAIO_RS_UNKNOWN)
+		pgaio_wref_wait(&operation->io_wref);
+	if (operation->io_return.result.status != PGAIO_RS_OK)
+		walspeed_replay_count(WALSPEED_REPLAY_ASYNC_READ_FAILURES, 1);
+	walspeed_depth_waited(since_ns);
+}
+
+/*
+ * AIO's completion callbacks run in any process, and md.c's gets no flags from
+ * the buffer manager. It finds them in the data of the callback before it.
+ */
+bool
+walspeed_read_is_quiet(PgAioHandle *handle)
+{
+	return handle->callbacks[0] == PGAIO_HCB_SHARED_BUFFER_READV &&
+		(handle->callbacks_data[0] & WALSPEED_READ_QUIETLY) != 0;
+}

@@ -1,0 +1,131 @@
+/*-------------------------------------------------------------------------
+ *
+ * cleaner.c
+ *	  The helper that keeps buffers ready for redo.
+ *
+ * While unused buffers remain, it faults their memory in. After that it runs the
+ * clock, writes the victims and puts their buffers on the freelist. When it falls
+ * behind, redo finds the freelist empty and evicts for itself, as in stock.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "pgstat.h"
+#include "storage/shmem.h"
+#include "utils/pgstat_internal.h"
+#include "walspeed/replay/behind.h"
+#include "walspeed/replay/cleaner.h"
+#include "walspeed/replay/helpers.h"
+#include "walspeed/replay/prefault.h"
+#include "walspeed/replay/stats.h"
+#include "walspeed/replay/dirty.h"
+#include "walspeed/seams.h"
+
+#define BATCH 256
+
+/* Free buffers hold no pages, so the reserve grows only when it has run out. */
+#define FIRST_RESERVE 512
+#define MAX_RESERVE 16384
+
+/* How often to look for pages to write behind. */
+#define BEHIND_MS 100
+
+typedef struct Cleaner
+{
+	/* Wake it when fewer buffers than this are free. 0 while it is awake. */
+	pg_atomic_uint32 wake_below;
+	bool		write_behind;
+} Cleaner;
+
+static Cleaner *cleaner;
+
+Size
+walspeed_cleaner_shmem_size(void)
+{
+	return sizeof(Cleaner);
+}
+
+void
+walspeed_cleaner_shmem_init(void)
+{
+	bool		found;
+
+	cleaner = ShmemInitStruct("walspeed cleaner", sizeof(Cleaner), &found);
+	pg_atomic_init_u32(&cleaner->wake_below, 0);
+	cleaner->write_behind = false;
+}
+
+void
+walspeed_cleaner_begin(bool write_behind)
+{
+	cleaner->write_behind = write_behind;
+}
+
+void
+walspeed_cleaner_buffer_taken(void)
+{
+	if (walspeed_pool_free_count() < (int) pg_atomic_read_u32(&cleaner->wake_below))
+	{
+		pg_atomic_write_u32(&cleaner->wake_below, 0);
+		walspeed_helper_wake(WALSPEED_CLEANER);
+	}
+}
+
+void
+walspeed_redo_wrote_victim(void)
+{
+	walspeed_replay_count(WALSPEED_REPLAY_WRITTEN_BY_STARTUP, 1);
+}
+
+static int
+reserve(void)
+{
+	static int	buffers = FIRST_RESERVE;
+	static uint64 shortfalls;
+
+	if (walspeed_replay_counted(WALSPEED_REPLAY_WRITTEN_BY_STARTUP) != shortfalls)
+		buffers = Min(buffers + buffers / 4, MAX_RESERVE);
+	shortfalls = walspeed_replay_counted(WALSPEED_REPLAY_WRITTEN_BY_STARTUP);
+	return Max(Min(buffers, NBuffers / 16), 2);
+}
+
+/* Returns whether it freed any. */
+static bool
+free_buffers(int wanted)
+{
+	WalspeedPage victims[BATCH];
+	int			count = walspeed_pool_sweep(victims, Min(wanted, BATCH));
+	int			freed = 0;
+
+	walspeed_dirty_sort(victims, count);
+	walspeed_replay_count(WALSPEED_REPLAY_WRITTEN_BY_CLEANER, walspeed_dirty_write(victims, count, false));
+	for (int i = 0; i < count; i++)
+		freed += walspeed_pool_free(&victims[i]);
+	pgstat_count_io_op(IOOBJECT_RELATION, IOCONTEXT_NORMAL, IOOP_EVICT, freed, 0);
+	walspeed_replay_count(WALSPEED_REPLAY_BUFFERS_FREED, freed);
+	return freed > 0;
+}
+
+long
+walspeed_cleaner_work(void)
+{
+	int			target = reserve();
+	int			low_water = target - target / 2;
+	int			free_count = walspeed_pool_free_count();
+
+	pg_atomic_write_u32(&cleaner->wake_below, 0);
+	if (walspeed_prefault(NBuffers - free_count))
+		return 0;
+	if (free_count < target - target / 4)
+	{
+		/* With every page in use, the next turn of the clock will find some. */
+		return free_buffers(target - free_count) ? 0 : 1;
+	}
+	if (cleaner->write_behind && walspeed_write_behind())
+		return 0;
+
+	pgstat_flush_io(true);
+	pg_atomic_write_u32(&cleaner->wake_below, Max(low_water, NBuffers - walspeed_prefault_due()));
+	return cleaner->write_behind ? BEHIND_MS : -1;
+}

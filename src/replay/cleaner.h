@@ -1,0 +1,19 @@
+/*-------------------------------------------------------------------------
+ *
+ * cleaner.h
+ *	  The helper that keeps buffers ready for redo.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_REPLAY_CLEANER_H
+#define WALSPEED_REPLAY_CLEANER_H
+
+extern Size walspeed_cleaner_shmem_size(void);
+extern void walspeed_cleaner_shmem_init(void);
+extern long walspeed_cleaner_work(void);
+
+/* In the startup process. */
+extern void walspeed_cleaner_begin(bool write_behind);
+extern void walspeed_cleaner_buffer_taken(void);
+
+#endif							/* WALSPEED_REPLAY_CLEANER_H */

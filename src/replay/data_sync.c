@@ -1,0 +1,224 @@
+/*-------------------------------------------------------------------------
+ *
+ * data_sync.c
+ *	  Syncs the data directory after a crash, while redo runs.
+ *
+ * After a crash of the server alone, files may hold writes that are only in the
+ * page cache, and nobody remembers which. WAL must be durable before redo derives
+ * pages from it. The relations can wait, since until a checkpoint or restartpoint
+ * completes, the next recovery would start at the same place. So the checkpointer
+ * syncs them, before it does anything else.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
+#include "common/file_utils.h"
+#include "common/relpath.h"
+#include "miscadmin.h"
+#include "postmaster/bgwriter.h"
+#include "postmaster/startup.h"
+#include "storage/fd.h"
+#include "storage/proc.h"
+#include "storage/procsignal.h"
+#include "storage/shmem.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/os/device.h"
+#include "walspeed/replay/data_sync.h"
+#include "walspeed/seams.h"
+
+typedef struct Walk
+{
+	bool		deferred;		/* over the relations, or over the rest */
+	bool		start_only;		/* start write-back, and wait for nothing */
+	bool		use_syncfs;
+	List	   *synced_devices; /* of dev_t * */
+} Walk;
+
+static const char *const deferred_paths[] = {"./base", "./global", "./" PG_TBLSPC_DIR};
+
+static pg_atomic_uint32 *pending;
+
+Size
+walspeed_data_sync_shmem_size(void)
+{
+	return sizeof(pg_atomic_uint32);
+}
+
+void
+walspeed_data_sync_shmem_init(void)
+{
+	bool		found;
+
+	pending = ShmemInitStruct("walspeed data sync", sizeof(pg_atomic_uint32), &found);
+	pg_atomic_init_u32(pending, 0);
+}
+
+static bool
+is_deferred(const char *path)
+{
+	for (int i = 0; i < lengthof(deferred_paths); i++)
+		if (strcmp(path, deferred_paths[i]) == 0)
+			return true;
+	return false;
+}
+
+/* As in stock, what cannot be opened is not ours to sync. Redo may drop it, too. */
+static void
+report_unopened(const char *path)
+{
+	if (errno != ENOENT && errno != EACCES)
+		ereport(LOG, errcode_for_file_access(), errmsg("could not open file \"%s\": %m", path));
+}
+
+static void
+sync_file(const Walk *walk, const char *path, bool is_directory)
+{
+	int			fd;
+
+	if (walk->start_only && is_directory)
+		return;
+	if (AmCheckpointerProcess())
+	{
+		/* Redo waits for these when it drops files. */
+		AbsorbSyncRequests();
+		if (ProcSignalBarrierPending)
+			ProcessProcSignalBarrier();
+	}
+	else
+		ereport_startup_progress("syncing data directory (fsync), elapsed time: %ld.%02d s, current path: %s", path);
+
+	fd = OpenTransientFile(path, is_directory ? O_RDONLY : O_RDWR);
+	if (fd < 0)
+	{
+		report_unopened(path);
+		return;
+	}
+
+	/*
+	 * Stock only logs a failure. Beside redo, that could swallow the one report
+	 * of a lost write, which the checkpoint would then not get.
+	 */
+	if (walk->start_only)
+		pg_flush_data(fd, 0, 0);
+	else if (pg_fsync(fd) != 0 && !(is_directory && (errno == EBADF || errno == EINVAL)))
+		ereport(walk->deferred ? data_sync_elevel(ERROR) : LOG,
+				errcode_for_file_access(), errmsg("could not fsync file \"%s\": %m", path));
+	CloseTransientFile(fd);
+}
+
+/* Returns whether the directory's whole file system has been synced. */
+static bool
+sync_file_system(Walk *walk, int fd)
+{
+	struct stat status;
+	dev_t	   *device;
+
+	if (!walk->use_syncfs || fstat(fd, &status) != 0)
+		return false;
+	foreach_ptr(dev_t, synced, walk->synced_devices)
+		if (*synced == status.st_dev)
+			return true;
+	if (recovery_init_sync_method != DATA_DIR_SYNC_METHOD_SYNCFS && !walspeed_syncfs_is_reliable(fd))
+		return false;
+
+	/* The failure may be another program's. Our own files will tell. */
+	if (syncfs(fd) != 0)
+	{
+		walk->use_syncfs = false;
+		return false;
+	}
+	device = palloc_object(dev_t);
+	*device = status.st_dev;
+	walk->synced_devices = lappend(walk->synced_devices, device);
+	return true;
+}
+
+static void
+sync_tree(Walk *walk, const char *path)
+{
+	DIR		   *dir = AllocateDir(path);
+	struct dirent *entry;
+	bool		covered;
+
+	if (dir == NULL)
+	{
+		report_unopened(path);
+		return;
+	}
+	covered = sync_file_system(walk, dirfd(dir));
+	while ((entry = ReadDirExtended(dir, path, LOG)) != NULL)
+	{
+		char		child[MAXPGPATH * 2];
+		PGFileType	type;
+
+		if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+			continue;
+		snprintf(child, sizeof(child), "%s/%s", path, entry->d_name);
+
+		/* The only links that lead to our files are the WAL's and tablespaces'. */
+		type = get_dirent_type(child, entry, strcmp(child, "./" XLOGDIR) == 0 ||
+							   strcmp(path, "./" PG_TBLSPC_DIR) == 0, DEBUG1);
+		if (type == PGFILETYPE_REG && !covered)
+			sync_file(walk, child, false);
+		else if (type == PGFILETYPE_DIR && !is_deferred(child) &&
+				 !(WALSPEED_FAULT(NO_WAL_SYNC) && strcmp(child, "./" XLOGDIR) == 0))
+			sync_tree(walk, child);
+	}
+	FreeDir(dir);
+	if (!covered)
+		sync_file(walk, path, true);
+}
+
+/* Stands in for SyncDataDirectory(), unless it returns false. */
+bool
+walspeed_data_sync_begin(void)
+{
+	Walk		walk = {.start_only = true};
+	ProcNumber	checkpointer;
+
+	/* Restoring a backup, pg_control will record steps that rest on its files. */
+	if (!walspeed_replay_enabled || !enableFsync || !IsUnderPostmaster ||
+		access(BACKUP_LABEL_FILE, F_OK) == 0)
+		return false;
+
+	begin_startup_progress_phase();
+	sync_tree(&walk, ".");
+	walk.start_only = false;
+	sync_tree(&walk, ".");
+	sync_file(&walk, XLOG_CONTROL_FILE, false);
+
+	pg_atomic_write_membarrier_u32(pending, !WALSPEED_FAULT(NO_DATA_SYNC));
+	checkpointer = ProcGlobal->checkpointerProc;
+	if (checkpointer != INVALID_PROC_NUMBER)
+		SetLatch(&GetPGProcByNumber(checkpointer)->procLatch);
+	return true;
+}
+
+/*
+ * Syncs the relations, if that is still to do. Should two processes get here at
+ * once, both do it, which is simpler than waiting and no slower.
+ */
+void
+walspeed_data_sync_finish(void)
+{
+	Walk		walk = {.deferred = true};
+
+	if (pg_atomic_read_membarrier_u32(pending) == 0)
+		return;
+	walk.use_syncfs = recovery_init_sync_method == DATA_DIR_SYNC_METHOD_SYNCFS ||
+		walspeed_may_tune(WALSPEED_TUNE_RECOVERY_INIT_SYNC_METHOD);
+	for (int pass = 0; pass < 2; pass++)
+	{
+		walk.start_only = pass == 0;
+		for (int i = 0; i < lengthof(deferred_paths); i++)
+			sync_tree(&walk, deferred_paths[i]);
+	}
+	list_free_deep(walk.synced_devices);
+	pg_atomic_write_membarrier_u32(pending, 0);
+}

@@ -1,0 +1,225 @@
+/*-------------------------------------------------------------------------
+ *
+ * decoder.c
+ *	  The helper that reads, checks and decodes WAL on another processor.
+ *
+ * decoder.h has the protocol, and feed.c its other end.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
+#include "storage/fd.h"
+#include "storage/shmem.h"
+#include "walspeed/os/futex.h"
+#include "walspeed/replay/decoder.h"
+#include "walspeed/replay/helpers.h"
+#include "walspeed/replay/wal_file.h"
+#include "walspeed/seams.h"
+
+/* Publishing moves a cache line, and waking the other side costs far more. */
+#define PUBLISH_BYTES (16 * 1024)
+#define WAKE_BYTES (128 * 1024)
+
+WalspeedDecoder *walspeed_decoder;
+
+static XLogReaderState *reader;
+static WalspeedWalFile file;
+
+/* The reader asked for a page and got none, as opposed to running out of room. */
+static bool out_of_wal;
+
+/* Records that the reader has queued, and those of them that it has reclaimed. */
+static uint64 decoded;
+static uint64 reclaimed;
+
+void
+walspeed_decoder_shmem_init(void)
+{
+	bool		found;
+
+	walspeed_decoder = ShmemInitStruct("walspeed decoder", sizeof(WalspeedDecoder), &found);
+	walspeed_decoder_reset();
+}
+
+/* No decoder may be running, and none of its records in use. */
+void
+walspeed_decoder_reset(void)
+{
+	pg_atomic_init_u32(&walspeed_decoder->granted, 0);
+	pg_atomic_init_u32(&walspeed_decoder->revoked, 0);
+	pg_atomic_init_u64(&walspeed_decoder->released, 0);
+	pg_atomic_init_u32(&walspeed_decoder->starving, 0);
+	pg_atomic_init_u64(&walspeed_decoder->produced, 0);
+	pg_atomic_init_u32(&walspeed_decoder->finished, 0);
+	walspeed_decoder->next_first = 0;
+	pg_atomic_init_u64(&walspeed_decoder->wake_at, PG_UINT64_MAX);
+}
+
+static int
+read_page(XLogReaderState *state, XLogRecPtr page, int needed, XLogRecPtr record, char *dst)
+{
+	if (walspeed_wal_file_read(&file, page, dst))
+		return XLOG_BLCKSZ;
+	out_of_wal = true;
+	return XLREAD_FAIL;
+}
+
+static void
+wake_consumer(void)
+{
+	pg_memory_barrier();
+	if (pg_atomic_read_u32(&walspeed_decoder->starving) != 0)
+	{
+		pg_atomic_write_u32(&walspeed_decoder->starving, 0);
+		walspeed_futex_wake(&walspeed_decoder->starving, 1);
+	}
+}
+
+static void
+publish(uint64 count)
+{
+	pg_write_barrier();
+	pg_atomic_write_u64(&walspeed_decoder->produced, count);
+}
+
+static bool
+is_revoked(uint32 number)
+{
+	return pg_atomic_read_u32(&walspeed_decoder->revoked) == number;
+}
+
+/* Returns whether any space came free. */
+static bool
+reclaim(void)
+{
+	uint64		released = pg_atomic_read_membarrier_u64(&walspeed_decoder->released);
+	char	   *message;
+
+	if (released <= reclaimed)
+		return false;
+	for (; reclaimed < released; reclaimed++)
+		(void) XLogNextRecord(reader, &message);
+	XLogReleasePreviousRecord(reader);
+	return true;
+}
+
+/* Sleeps until half of the records are released. False if none ever will be. */
+static bool
+wait_for_room(uint32 number)
+{
+	uint64		enough = reclaimed + (decoded - reclaimed + 1) / 2;
+
+	if (reclaimed == decoded)
+		return false;
+	publish(decoded);
+	wake_consumer();
+	pg_atomic_write_membarrier_u64(&walspeed_decoder->wake_at, enough);
+	while (pg_atomic_read_u64(&walspeed_decoder->released) < enough && !is_revoked(number))
+		walspeed_helper_sleep(-1);
+	pg_atomic_write_u64(&walspeed_decoder->wake_at, PG_UINT64_MAX);
+	return reclaim();
+}
+
+/* Returns the number of records, from all grants, that may be used. */
+static uint64
+decode(const WalspeedGrant *grant, uint32 number)
+{
+	XLogRecPtr	published_lsn = grant->next;
+	XLogRecPtr	woken_lsn = grant->next;
+
+	/*
+	 * XLogBeginRead() would discard records that are still in use, and would
+	 * not check the first record's link to the one before.
+	 */
+	XLogReaderResetError(reader);
+	reader->readLen = 0;
+	reader->seg.ws_segno = grant->segno;
+	reader->system_identifier = grant->system_identifier;
+	reader->DecodeRecPtr = grant->previous;
+	reader->NextRecPtr = reader->EndRecPtr = grant->next;
+	reader->latestPagePtr = InvalidXLogRecPtr;
+	reader->latestPageTLI = grant->page_tli;
+	reader->overwrittenRecPtr = InvalidXLogRecPtr;
+	out_of_wal = false;
+
+	for (;;)
+	{
+		DecodedXLogRecord *record = NULL;
+
+		if (decoded - reclaimed < WALSPEED_DECODER_RECORDS)
+			record = XLogReadAhead(reader, true);
+		if (record == NULL)
+		{
+			if (out_of_wal || reader->errormsg_deferred || !wait_for_room(number) || is_revoked(number))
+				return decoded;
+			continue;
+		}
+
+		decoded++;
+		if (reader->latestPageTLI != grant->page_tli ||
+			reader->overwrittenRecPtr != InvalidXLogRecPtr || walspeed_may_switch_timeline(record))
+			return decoded - 1;
+		walspeed_decoder->offsets[(decoded - 1) % WALSPEED_DECODER_RECORDS] =
+			(char *) record - walspeed_decoder->buffer;
+
+		if (record->next_lsn - published_lsn < PUBLISH_BYTES)
+			continue;
+		publish(decoded);
+		published_lsn = record->next_lsn;
+		if (record->next_lsn - woken_lsn < WAKE_BYTES)
+			continue;
+		wake_consumer();
+		woken_lsn = record->next_lsn;
+		if (is_revoked(number))
+			return decoded;
+	}
+}
+
+/* Whatever keeps this from opening the file is for the stock reader to report. */
+static bool
+open_file(const WalspeedGrant *grant)
+{
+	char		path[MAXPGPATH];
+	struct stat status;
+
+	XLogFilePath(path, grant->file_tli, grant->segno, wal_segment_size);
+	file = (WalspeedWalFile) {BasicOpenFile(path, O_RDONLY), grant->file_tli, grant->segno, grant->limit};
+	walspeed_wal_file_forget();
+	return file.fd >= 0 && fstat(file.fd, &status) == 0 &&
+		status.st_dev == grant->device && status.st_ino == grant->inode;
+}
+
+long
+walspeed_decoder_work(void)
+{
+	uint32		number = pg_atomic_read_membarrier_u32(&walspeed_decoder->granted);
+	WalspeedGrant grant;
+
+	if (number == pg_atomic_read_u32(&walspeed_decoder->finished))
+		return -1;
+	grant = walspeed_decoder->grant;
+
+	if (reader == NULL)
+	{
+		reader = XLogReaderAllocate(wal_segment_size, NULL, XL_ROUTINE(.page_read = read_page), NULL);
+		if (reader == NULL)
+			ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+		XLogReaderSetDecodeBuffer(reader, walspeed_decoder->buffer, WALSPEED_DECODER_BUFFER_SIZE);
+	}
+	if (open_file(&grant))
+		publish(decode(&grant, number));
+	if (file.fd >= 0)
+		close(file.fd);
+
+	walspeed_decoder->next_first = decoded;
+	pg_atomic_write_membarrier_u32(&walspeed_decoder->finished, number);
+	wake_consumer();
+	return 0;
+}

@@ -1,0 +1,59 @@
+/*-------------------------------------------------------------------------
+ *
+ * depth_policy.c
+ *	  Chooses how many reads replay keeps ahead of redo.
+ *
+ * The depth doubles while redo waits for pages and doubling helps, and decays
+ * while redo does not wait. Pages that the kernel has cached thus get no hints,
+ * and a saturated device, which queries share, gets no longer queue.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "c.h"
+
+#include "walspeed/replay/depth_policy.h"
+
+#define FIRST_DEPTH 32
+#define TOLERATED_STALL 0.02
+#define WORTHWHILE_GAIN 1.05
+#define REST_SAMPLES 4
+
+/* "most" wins over "least". */
+void
+walspeed_depth_clamp(WalspeedDepthPolicy *policy, int least, int most)
+{
+	policy->depth = Min(Max(policy->depth, least), most);
+}
+
+void
+walspeed_depth_update(WalspeedDepthPolicy *policy, const WalspeedDepthSample *sample,
+					  int least, int most)
+{
+	double		rate = (double) sample->reads / Max(sample->busy_ns, 1);
+	int			before = policy->depth_before;
+
+	policy->depth_before = 0;
+	if (sample->stall_ns <= sample->busy_ns * TOLERATED_STALL)
+		policy->depth -= Max(policy->depth / 8, 1);
+	else if (policy->depth == 0)
+		policy->depth = FIRST_DEPTH;
+	else if (!sample->limited)
+	{
+		/* The supply of WAL was the limit, which says nothing about depth. */
+	}
+	else if (before > 0 && rate < policy->rate_before * WORTHWHILE_GAIN)
+	{
+		/* Go back a little further, or lucky samples would ratchet it up. */
+		policy->depth = before - before / 8;
+		policy->rest = REST_SAMPLES;
+	}
+	else if (policy->rest > 0)
+		policy->rest--;
+	else if (policy->depth < most)
+	{
+		policy->depth_before = policy->depth;
+		policy->rate_before = rate;
+		policy->depth *= 2;
+	}
+	walspeed_depth_clamp(policy, least, most);
+}

@@ -1,0 +1,21 @@
+/*-------------------------------------------------------------------------
+ *
+ * dirty.h
+ *	  Writes dirty pages, sorted and combined.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_REPLAY_DIRTY_H
+#define WALSPEED_REPLAY_DIRTY_H
+
+#include "walspeed/replay/pool.h"
+
+extern Size walspeed_dirty_shmem_size(void);
+extern void walspeed_dirty_shmem_init(void);
+
+extern int	walspeed_dirty_collect(WalspeedPage *pages, int capacity, int *next_buffer,
+									XLogRecPtr older_than);
+extern void walspeed_dirty_sort(WalspeedPage *pages, int count);
+extern int	walspeed_dirty_write(const WalspeedPage *pages, int count, bool to_device);
+
+#endif							/* WALSPEED_REPLAY_DIRTY_H */

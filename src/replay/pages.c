@@ -1,0 +1,89 @@
+/*-------------------------------------------------------------------------
+ *
+ * pages.c
+ *	  Gives redo its pages.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "port/pg_bitutils.h"
+#include "utils/memutils.h"
+#include "walspeed/os/clock.h"
+#include "walspeed/replay/cleaner.h"
+#include "walspeed/replay/depth.h"
+#include "walspeed/replay/extend.h"
+#include "walspeed/replay/pages.h"
+#include "walspeed/seams.h"
+
+/* 16 MB. Beyond 32 GB of hot pages, some take PostgreSQL's look-up. */
+#define MAX_ENTRIES (4 * 1024 * 1024)
+
+Buffer	   *walspeed_pages;
+uint32		walspeed_pages_mask;
+
+/* When redo began to read the page that it is missing, or 0. */
+static int64 read_start_ns;
+
+void
+walspeed_pages_begin(void)
+{
+	uint32		entries = pg_nextpower2_32(Min((int64) NBuffers * 8, MAX_ENTRIES));
+
+	/* Unlike palloc0(), this leaves the memory untouched until it is used. */
+	walspeed_pages = calloc(entries, sizeof(Buffer));
+	if (walspeed_pages == NULL)
+		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+	walspeed_pages_mask = entries - 1;
+}
+
+void
+walspeed_pages_end(void)
+{
+	free(walspeed_pages);
+	walspeed_pages = NULL;
+}
+
+/*
+ * Returns the page as XLogReadBufferExtended() would, if it is where it was
+ * last seen. A page that is in the pool exists, so no file needs checking.
+ */
+Buffer
+walspeed_redo_find(const RelFileLocator *file, ForkNumber fork, BlockNumber block,
+				   ReadBufferMode mode)
+{
+	Buffer		buffer = *walspeed_page_entry(file, fork, block);
+
+	if (BufferIsValid(buffer) && ReadRecentBuffer(*file, fork, block, buffer))
+	{
+		walspeed_page_used(GetBufferDescriptor(buffer - 1), BM_MAX_USAGE_COUNT);
+		if (mode == RBM_ZERO_AND_LOCK)
+			LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+		else if (mode == RBM_ZERO_AND_CLEANUP_LOCK)
+			LockBufferForCleanup(buffer);
+		return buffer;
+	}
+	return InvalidBuffer;
+}
+
+/* Redo is about to get the page PostgreSQL's way. The file exists. */
+void
+walspeed_redo_missed(SMgrRelation file, ForkNumber fork, BlockNumber block, ReadBufferMode mode)
+{
+	if (mode == RBM_ZERO_AND_LOCK || mode == RBM_ZERO_AND_CLEANUP_LOCK)
+	{
+		read_start_ns = 0;
+		walspeed_extend_ahead(file, fork, block);
+	}
+	else
+		read_start_ns = walspeed_now_ns();
+}
+
+void
+walspeed_redo_loaded(const RelFileLocator *file, ForkNumber fork, BlockNumber block, Buffer buffer)
+{
+	*walspeed_page_entry(file, fork, block) = buffer;
+	if (read_start_ns != 0)
+		walspeed_depth_waited(read_start_ns);
+	walspeed_cleaner_buffer_taken();
+}

@@ -1,0 +1,131 @@
+/*-------------------------------------------------------------------------
+ *
+ * progress.c
+ *	  Logs how far recovery has come.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <unistd.h>
+
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
+#include "access/xlogrecovery.h"
+#include "postmaster/startup.h"
+#include "replication/walreceiver.h"
+#include "storage/fd.h"
+#include "walspeed/os/clock.h"
+#include "walspeed/replay/progress.h"
+#include "walspeed/replay/stats.h"
+#include "walspeed/replay/wal_file.h"
+
+#define MB (1024.0 * 1024.0)
+
+static XLogRecPtr start_lsn;
+static int64 start_ns;
+static XLogRecPtr logged_lsn;
+static int64 logged_ns;
+
+/* A recycled or blank page does not carry its own address. */
+static bool
+page_is_written(XLogRecPtr page)
+{
+	char		path[MAXPGPATH];
+	XLogPageHeaderData header;
+	XLogSegNo	segno;
+	int			fd;
+	bool		written;
+
+	XLByteToSeg(page, segno, wal_segment_size);
+	XLogFilePath(path, walspeed_wal_file.tli, segno, wal_segment_size);
+	fd = BasicOpenFile(path, O_RDONLY);
+	if (fd < 0)
+		return false;
+	written = pg_pread(fd, &header, sizeof(header), XLogSegmentOffset(page, wal_segment_size)) == sizeof(header) &&
+		header.xlp_magic == XLOG_PAGE_MAGIC && header.xlp_pageaddr == page;
+	close(fd);
+	return written;
+}
+
+/* Only an estimate: the records are not checked. */
+static XLogRecPtr
+end_of_local_wal(XLogRecPtr from)
+{
+	static XLogRecPtr end;
+
+	if (end != InvalidXLogRecPtr)
+		return end;
+	end = from - XLogSegmentOffset(from, wal_segment_size);
+	while (page_is_written(end + wal_segment_size))
+		end += wal_segment_size;
+	for (int step = wal_segment_size / 2; step >= XLOG_BLCKSZ; step /= 2)
+		if (page_is_written(end + step))
+			end += step;
+	end += XLOG_BLCKSZ;
+	return end;
+}
+
+/* Where replay is heading, or invalid if nothing says so. */
+static XLogRecPtr
+destination(XLogRecPtr lsn)
+{
+	XLogRecPtr	end;
+
+	if (!InArchiveRecovery)
+		return end_of_local_wal(lsn);
+	if (recoveryTarget == RECOVERY_TARGET_LSN)
+		return recoveryTargetLSN;
+	SpinLockAcquire(&WalRcv->mutex);
+	end = WalRcv->latestWalEnd;
+	SpinLockRelease(&WalRcv->mutex);
+	return end;
+}
+
+void
+walspeed_progress_begin(XLogRecPtr lsn)
+{
+	start_lsn = logged_lsn = lsn;
+	start_ns = logged_ns = walspeed_now_ns();
+}
+
+void
+walspeed_progress_tick(int64 now_ns, XLogRecPtr lsn)
+{
+	double		seconds = (double) (now_ns - logged_ns) / NS_PER_S;
+	double		rate;
+	XLogRecPtr	end;
+
+	if (log_startup_progress_interval == 0 || seconds * 1000 < log_startup_progress_interval ||
+		lsn <= logged_lsn)
+		return;
+	rate = (lsn - logged_lsn) / seconds;
+	end = destination(lsn);
+	logged_lsn = lsn;
+	logged_ns = now_ns;
+
+	/* A standby that keeps up has no news. Its next backlog starts from here. */
+	if (StandbyMode && reachedConsistency &&
+		(end < lsn + wal_segment_size || recovery_min_apply_delay > 0))
+		start_lsn = lsn;
+	else if (end > lsn)
+		ereport(LOG,
+				errmsg("walspeed: replay progress: %d%% at %X/%X, %.0f MB/s, about %.0f s left",
+					   (int) (100.0 * (lsn - start_lsn) / (end - start_lsn)), LSN_FORMAT_ARGS(lsn),
+					   rate / MB, (end - lsn) / rate));
+	else
+		ereport(LOG,
+				errmsg("walspeed: replay progress: at %X/%X, %.0f MB/s",
+					   LSN_FORMAT_ARGS(lsn), rate / MB));
+}
+
+void
+walspeed_progress_end(void)
+{
+	double		seconds = (double) (walspeed_now_ns() - start_ns) / NS_PER_S;
+	double		megabytes = walspeed_replay_counted(WALSPEED_REPLAY_WAL_BYTES) / MB;
+
+	ereport(LOG,
+			errmsg("walspeed: replay done: %.1f MB in %.2f s", megabytes, seconds),
+			errdetail_internal("%s", walspeed_replay_stats_describe()));
+}

@@ -1,0 +1,263 @@
+/*-------------------------------------------------------------------------
+ *
+ * reads.c
+ *	  Decides which pages to read ahead of redo.
+ *
+ * Reading a page that exists, between two records, is what a query on a standby
+ * may do at any time, so it is safe whatever follows: a drop or a truncation
+ * waits for the read and discards the buffer. Only records that replace files
+ * behind the pool's back are different, and the window ends at those.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "storage/smgr.h"
+#include "utils/memutils.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/replay/async.h"
+#include "walspeed/replay/cleaner.h"
+#include "walspeed/replay/depth.h"
+#include "walspeed/replay/pages.h"
+#include "walspeed/replay/reads.h"
+
+/* A page that is not in the pool, and that a record in the window will bring. */
+typedef struct Coming
+{
+	BufferTag	tag;
+	bool		overwritten;	/* by an image or from scratch: never read */
+	char		status;
+} Coming;
+
+static inline uint32
+hash_tag(const BufferTag *tag)
+{
+	return murmurhash32(murmurhash32(tag->relNumber + tag->dbOid) + tag->blockNum * 4 + tag->forkNum);
+}
+
+#define SH_PREFIX coming
+#define SH_ELEMENT_TYPE Coming
+#define SH_KEY_TYPE BufferTag
+#define SH_KEY tag
+#define SH_HASH_KEY(table, key) hash_tag(&(key))
+#define SH_EQUAL(table, a, b) BufferTagsEqual(&(a), &(b))
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+static coming_hash *coming;
+static int	outstanding;		/* reads started for records not yet applied */
+static int	blocks_examined;	/* in records not yet applied */
+static WalspeedPrefetchStats unreported;
+
+void
+walspeed_reads_begin(void)
+{
+	coming = coming_create(TopMemoryContext, 256, NULL);
+}
+
+void
+walspeed_reads_end(void)
+{
+	Assert(coming->members == 0 && outstanding == 0);
+	coming_destroy(coming);
+	coming = NULL;
+}
+
+/*
+ * Would looking further ahead start useful reads? If more than a quarter of the
+ * pool turns over first, a page may be evicted again before redo gets to it.
+ */
+bool
+walspeed_reads_want_more(void)
+{
+	return outstanding < walspeed_depth.depth && coming->members < NBuffers / 4;
+}
+
+/* Must the next record wait to be examined? */
+bool
+walspeed_reads_are_full(void)
+{
+	if (walspeed_depth.depth == 0 || outstanding < walspeed_depth.depth)
+		return false;
+	walspeed_depth.limited = true;
+	return true;
+}
+
+bool
+walspeed_reads_will_overwrite(const RelFileLocator *file, ForkNumber fork, BlockNumber block)
+{
+	BufferTag	tag;
+	Coming	   *page;
+
+	InitBufferTag(&tag, file, fork, block);
+	page = coming_lookup(coming, tag);
+	return page != NULL && page->overwritten;
+}
+
+static Buffer
+look_up_in_pool(BufferTag *tag)
+{
+	uint32		hash = BufTableHashCode(tag);
+	LWLock	   *lock = BufMappingPartitionLock(hash);
+	int			id;
+
+	LWLockAcquire(lock, LW_SHARED);
+	id = BufTableLookup(tag, hash);
+	LWLockRelease(lock);
+	return id + 1;
+}
+
+/* Returns whether a read was started. */
+static bool
+start_read(WalspeedSlot *slot, const DecodedBkpBlock *block, Buffer *entry)
+{
+	SMgrRelation file = smgropen(block->rlocator, INVALID_PROC_NUMBER);
+
+	if (!smgrexists(file, block->forknum) || block->blkno >= smgrnblocks(file, block->forknum))
+	{
+		unreported.skip_new++;
+		return false;
+	}
+	if (walspeed_depth.method == WALSPEED_READ_HINT)
+	{
+		if (!smgrprefetch(file, block->forknum, block->blkno, 1))
+			return false;
+		slot->hints++;
+		walspeed_replay_count(WALSPEED_REPLAY_HINTS, 1);
+	}
+	else
+	{
+		if (!walspeed_async_start(file, block->forknum, block->blkno, entry))
+			return false;
+		slot->async_reads++;
+		walspeed_replay_count(WALSPEED_REPLAY_ASYNC_READS, 1);
+		walspeed_cleaner_buffer_taken();
+	}
+	outstanding++;
+	unreported.prefetch++;
+	return true;
+}
+
+static inline bool
+overwrites(const DecodedBkpBlock *block)
+{
+	/* An image that is only there for wal_consistency_checking is not applied. */
+	return block->apply_image || (block->flags & BKPBLOCK_WILL_INIT);
+}
+
+/* The page is not where it was last seen. Returns whether the record brings it. */
+static pg_noinline bool
+examine_absent(WalspeedSlot *slot, const DecodedBkpBlock *block, BufferTag *tag, Buffer *entry)
+{
+	bool		found;
+	Buffer		buffer;
+
+	if (overwrites(block))
+	{
+		Coming	   *page;
+
+		if (WALSPEED_FAULT(READ_OVERWRITTEN) && outstanding < walspeed_depth.depth)
+			(void) start_read(slot, block, entry);
+		page = coming_insert(coming, *tag, &found);
+		if (!found)
+			page->overwritten = true;
+		return !found;
+	}
+
+	if (coming_lookup(coming, *tag) != NULL)
+	{
+		unreported.skip_rep++;
+		return false;
+	}
+
+	/* Init forks are copied from their files, and are kept out of the pool. */
+	if (outstanding >= walspeed_depth.depth || block->forknum == INIT_FORKNUM)
+		return false;
+
+	buffer = look_up_in_pool(tag);
+	if (BufferIsValid(buffer))
+	{
+		*entry = buffer;
+		unreported.hit++;
+		return false;
+	}
+	if (!start_read(slot, block, entry))
+		return false;
+	coming_insert(coming, *tag, &found)->overwritten = false;
+	return true;
+}
+
+void
+walspeed_reads_examine(WalspeedSlot *slot)
+{
+	const DecodedXLogRecord *record = slot->record;
+
+	for (int id = 0; id <= record->max_block_id; id++)
+	{
+		const DecodedBkpBlock *block = &record->blocks[id];
+		BufferTag	tag;
+		Buffer	   *entry;
+		BufferDesc *desc;
+
+		if (!block->in_use)
+			continue;
+		slot->blocks++;
+		if (unlikely(block->apply_image))
+			unreported.skip_fpw++;
+		else if (unlikely(overwrites(block)))
+			unreported.skip_init++;
+
+		InitBufferTag(&tag, &block->rlocator, block->forknum, block->blkno);
+		entry = walspeed_page_entry(&block->rlocator, block->forknum, block->blkno);
+		desc = BufferIsValid(*entry) ? GetBufferDescriptor(*entry - 1) : NULL;
+
+		/* Without the lock the tag may be torn, which only spoils a guess. */
+		if (likely(desc != NULL && BufferTagsEqual(&desc->tag, &tag) &&
+				   (pg_atomic_read_u32(&desc->state) & BM_VALID)))
+		{
+			unreported.hit += !overwrites(block);
+			walspeed_page_used(desc, 1);
+			if (id < WALSPEED_SLOT_BUFFERS)
+				slot->buffers[id] = *entry;
+		}
+		else if (examine_absent(slot, block, &tag, entry))
+			slot->brings |= UINT64CONST(1) << id;
+	}
+	blocks_examined += slot->blocks;
+}
+
+void
+walspeed_reads_await(WalspeedSlot *slot)
+{
+	for (int i = 0; i < slot->async_reads; i++)
+		walspeed_async_finish_oldest();
+}
+
+void
+walspeed_reads_retire(WalspeedSlot *slot)
+{
+	blocks_examined -= slot->blocks;
+	outstanding -= slot->hints + slot->async_reads;
+	for (int id = 0; slot->brings >> id != 0; id++)
+		if (slot->brings >> id & 1)
+		{
+			const DecodedBkpBlock *block = &slot->record->blocks[id];
+			BufferTag	tag;
+
+			InitBufferTag(&tag, &block->rlocator, block->forknum, block->blkno);
+			coming_delete(coming, tag);
+		}
+}
+
+/* Brings pg_stat_recovery_prefetch up to date. */
+void
+walspeed_reads_report(int wal_distance)
+{
+	unreported.wal_distance = wal_distance;
+	unreported.block_distance = blocks_examined;
+	unreported.io_depth = outstanding;
+	walspeed_prefetch_stats_add(&unreported);
+	memset(&unreported, 0, sizeof(unreported));
+}

@@ -1,0 +1,28 @@
+/*-------------------------------------------------------------------------
+ *
+ * reads.h
+ *	  Decides which pages to read ahead of redo.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_REPLAY_READS_H
+#define WALSPEED_REPLAY_READS_H
+
+#include "walspeed/replay/slot.h"
+#include "walspeed/replay/stats.h"
+
+extern void walspeed_reads_begin(void);
+extern void walspeed_reads_end(void);
+
+/* Each slot goes through these in turn, and slots go through each in order. */
+extern void walspeed_reads_examine(WalspeedSlot *slot);
+extern void walspeed_reads_await(WalspeedSlot *slot);
+extern void walspeed_reads_retire(WalspeedSlot *slot);
+
+extern bool walspeed_reads_want_more(void);
+extern bool walspeed_reads_are_full(void);
+extern bool walspeed_reads_will_overwrite(const RelFileLocator *file, ForkNumber fork,
+										  BlockNumber block);
+extern void walspeed_reads_report(int wal_distance);
+
+#endif							/* WALSPEED_REPLAY_READS_H */

@@ -1,0 +1,155 @@
+/*-------------------------------------------------------------------------
+ *
+ * replay.c
+ *	  Starts and ends faster replay.
+ *
+ * PostgreSQL's own loop still decides whether to apply a record, applies it with
+ * its own redo routines, and publishes the position. The rest is here:
+ *
+ * window.c      the records ahead of redo, in place of PostgreSQL's prefetcher
+ * wal_file.c    large reads of WAL
+ * decoder.c     a helper that decodes WAL; feed.c takes its records
+ * reads.c       which pages to read ahead; async.c reads them; depth.c, how many
+ * warm.h        the processor's cache
+ * pages.c       finding a page's buffer; extend.c grows files
+ * cleaner.c     a helper that keeps buffers free; prefault.c readies new ones
+ * behind.c      writing ahead of the final checkpoint; dirty.c does all writes
+ * data_sync.c   syncing the data directory beside redo
+ * helpers.c     the life of the helpers
+ * progress.c    the log
+ *
+ * docs/replay.md has the design.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xlog_internal.h"
+#include "access/xlogrecovery.h"
+#include "storage/shmem.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/replay/behind.h"
+#include "walspeed/replay/cleaner.h"
+#include "walspeed/replay/data_sync.h"
+#include "walspeed/replay/decoder.h"
+#include "walspeed/replay/depth.h"
+#include "walspeed/replay/helpers.h"
+#include "walspeed/replay/pages.h"
+#include "walspeed/replay/progress.h"
+#include "walspeed/replay/reads.h"
+#include "walspeed/replay/replay.h"
+#include "walspeed/replay/window.h"
+#include "walspeed/replay/dirty.h"
+#include "walspeed/seams.h"
+
+bool		walspeed_redoing;
+
+Size
+walspeed_replay_shmem_size(void)
+{
+	return sizeof(WalspeedReplayStats) + walspeed_helpers_shmem_size() +
+		walspeed_cleaner_shmem_size() + walspeed_dirty_shmem_size() +
+		walspeed_data_sync_shmem_size() + (walspeed_replay_enabled ? sizeof(WalspeedDecoder) : 0);
+}
+
+void
+walspeed_replay_shmem_init(void)
+{
+	walspeed_replay_stats_shmem_init();
+	walspeed_helpers_shmem_init();
+	walspeed_cleaner_shmem_init();
+	walspeed_dirty_shmem_init();
+	walspeed_data_sync_shmem_init();
+	if (walspeed_replay_enabled)
+		walspeed_decoder_shmem_init();
+}
+
+static const char *
+describe_reads(void)
+{
+	switch (walspeed_depth.method)
+	{
+		case WALSPEED_READ_HINT:
+			return "kernel hints";
+		case WALSPEED_READ_ASYNC:
+			return "asynchronous reads";
+		default:
+			return "no reads ahead";
+	}
+}
+
+/* The first record, which starts at "lsn", has been read. */
+void
+walspeed_replay_begin(XLogRecPtr lsn)
+{
+	const char *helpers;
+
+	if (!walspeed_replay_enabled)
+	{
+		ereport(LOG, errmsg("walspeed: replay off: PostgreSQL's own, as walspeed.replay is off"));
+		return;
+	}
+
+	/*
+	 * A standby has no checkpoint to hurry. And writing advances
+	 * minRecoveryPoint, which would rule out a second try with an earlier target.
+	 */
+	walspeed_cleaner_begin(!StandbyMode && recoveryTarget == RECOVERY_TARGET_UNSET);
+	helpers = walspeed_helpers_begin();
+	walspeed_pages_begin();
+	walspeed_reads_begin();
+	walspeed_depth_begin();
+	walspeed_progress_begin(lsn);
+	walspeed_replay_stats->active = walspeed_redoing = true;
+	ereport(LOG, errmsg("walspeed: replay on: %s; %s", describe_reads(), helpers));
+}
+
+/* Runs every few hundred records, and after each wait for WAL. */
+void
+walspeed_replay_tick(int64 now_ns, XLogRecPtr lsn)
+{
+	walspeed_window_report();
+	walspeed_depth_tick(now_ns);
+	walspeed_helpers_tick(now_ns);
+	walspeed_progress_tick(now_ns, lsn);
+}
+
+/* Will recovery now end, and wait for a checkpoint? */
+static bool
+checkpoint_follows(bool reached_target)
+{
+	if (reached_target)
+		return reachedConsistency && recoveryTargetAction == RECOVERY_TARGET_ACTION_PROMOTE &&
+			!PromoteIsTriggered();
+	return !ArchiveRecoveryRequested ||
+		(reachedConsistency && recoveryTarget == RECOVERY_TARGET_UNSET && !PromoteIsTriggered());
+}
+
+/* No more records will be applied. */
+void
+walspeed_replay_end(bool reached_target)
+{
+	if (!walspeed_redoing)
+		return;
+	walspeed_window_clear();
+	walspeed_window_report();
+	walspeed_replay_stats->active = walspeed_redoing = false;
+	walspeed_helpers_end();
+	walspeed_depth_end();
+	walspeed_reads_end();
+	walspeed_pages_end();
+	if (checkpoint_follows(reached_target))
+		walspeed_write_rest();
+	walspeed_progress_end();
+}
+
+/*
+ * A process that writes a page during crash recovery finds minRecoveryPoint
+ * unset, and stock concludes that it will stay so. But a standby that was a
+ * primary goes on to archive recovery, where each write must advance it.
+ */
+bool
+walspeed_min_recovery_point_may_be_set(void)
+{
+	return !WALSPEED_FAULT(STALE_MIN_RECOVERY_POINT);
+}

@@ -1,0 +1,69 @@
+/*-------------------------------------------------------------------------
+ *
+ * stats.c
+ *	  What replay counts.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "lib/stringinfo.h"
+#include "storage/shmem.h"
+#include "walspeed/replay/stats.h"
+
+WalspeedReplayStats *walspeed_replay_stats;
+
+const char *const walspeed_replay_counter_names[WALSPEED_NUM_REPLAY_COUNTERS] = {
+	[WALSPEED_REPLAY_RECORDS] = "records",
+	[WALSPEED_REPLAY_WAL_BYTES] = "wal_bytes",
+	[WALSPEED_REPLAY_DECODED_AHEAD] = "decoded_ahead",
+	[WALSPEED_REPLAY_HINTS] = "hints",
+	[WALSPEED_REPLAY_ASYNC_READS] = "async_reads",
+	[WALSPEED_REPLAY_ASYNC_READ_FAILURES] = "async_read_failures",
+	[WALSPEED_REPLAY_STALLS] = "stalls",
+	[WALSPEED_REPLAY_STALL_TIME_US] = "stall_time_us",
+	[WALSPEED_REPLAY_PAGES_EXTENDED_AHEAD] = "pages_extended_ahead",
+	[WALSPEED_REPLAY_BUFFERS_FREED] = "buffers_freed",
+	[WALSPEED_REPLAY_WRITTEN_BY_CLEANER] = "written_by_cleaner",
+	[WALSPEED_REPLAY_WRITTEN_BEHIND] = "written_behind",
+	[WALSPEED_REPLAY_WRITTEN_BY_STARTUP] = "written_by_startup",
+	[WALSPEED_REPLAY_WRITTEN_AT_END] = "written_at_end",
+	[WALSPEED_REPLAY_SEGMENTS_FETCHED_AHEAD] = "segments_fetched_ahead",
+};
+
+const char *
+walspeed_read_method_name(WalspeedReadMethod method)
+{
+	static const char *const names[] = {
+		[WALSPEED_READ_NONE] = "none",
+		[WALSPEED_READ_HINT] = "hint",
+		[WALSPEED_READ_ASYNC] = "async",
+	};
+
+	return names[method];
+}
+
+void
+walspeed_replay_stats_shmem_init(void)
+{
+	bool		found;
+
+	walspeed_replay_stats = ShmemInitStruct("walspeed replay statistics",
+											sizeof(WalspeedReplayStats), &found);
+	memset(walspeed_replay_stats, 0, sizeof(WalspeedReplayStats));
+	for (int i = 0; i < WALSPEED_NUM_REPLAY_COUNTERS; i++)
+		pg_atomic_init_u64(&walspeed_replay_stats->counters[i], 0);
+}
+
+/* All counters, as name=value pairs. */
+char *
+walspeed_replay_stats_describe(void)
+{
+	StringInfoData text;
+
+	initStringInfo(&text);
+	for (int i = 0; i < WALSPEED_NUM_REPLAY_COUNTERS; i++)
+		appendStringInfo(&text, "%s%s=" UINT64_FORMAT, i > 0 ? " " : "",
+						 walspeed_replay_counter_names[i], walspeed_replay_counted(i));
+	return text.data;
+}

@@ -1,0 +1,90 @@
+/*-------------------------------------------------------------------------
+ *
+ * stats.h
+ *	  What replay counts.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_REPLAY_STATS_H
+#define WALSPEED_REPLAY_STATS_H
+
+#include "port/atomics.h"
+
+typedef enum WalspeedReplayCounter
+{
+	WALSPEED_REPLAY_RECORDS,
+	WALSPEED_REPLAY_WAL_BYTES,
+	WALSPEED_REPLAY_DECODED_AHEAD,
+	WALSPEED_REPLAY_HINTS,
+	WALSPEED_REPLAY_ASYNC_READS,
+	WALSPEED_REPLAY_ASYNC_READ_FAILURES,
+	WALSPEED_REPLAY_STALLS,
+	WALSPEED_REPLAY_STALL_TIME_US,
+	WALSPEED_REPLAY_PAGES_EXTENDED_AHEAD,
+	WALSPEED_REPLAY_BUFFERS_FREED,
+	WALSPEED_REPLAY_WRITTEN_BY_CLEANER,
+	WALSPEED_REPLAY_WRITTEN_BEHIND,
+	WALSPEED_REPLAY_WRITTEN_BY_STARTUP,
+	WALSPEED_REPLAY_WRITTEN_AT_END,
+	WALSPEED_REPLAY_SEGMENTS_FETCHED_AHEAD,
+	WALSPEED_NUM_REPLAY_COUNTERS,
+} WalspeedReplayCounter;
+
+typedef enum WalspeedReadMethod
+{
+	WALSPEED_READ_NONE,
+	WALSPEED_READ_HINT,
+	WALSPEED_READ_ASYNC,
+} WalspeedReadMethod;
+
+/* Each field has one writer. Readers need no consistent picture. */
+typedef struct WalspeedReplayStats
+{
+	pg_atomic_uint64 counters[WALSPEED_NUM_REPLAY_COUNTERS];
+	bool		active;
+	WalspeedReadMethod read_method;
+	int			depth;
+	int			depth_limit;
+	int			io_workers;		/* asked of the postmaster */
+} WalspeedReplayStats;
+
+/* Additions to the counters of pg_stat_recovery_prefetch, and its gauges. */
+typedef struct WalspeedPrefetchStats
+{
+	uint64		prefetch;
+	uint64		hit;
+	uint64		skip_init;
+	uint64		skip_new;
+	uint64		skip_fpw;
+	uint64		skip_rep;
+	int			wal_distance;
+	int			block_distance;
+	int			io_depth;
+} WalspeedPrefetchStats;
+
+extern WalspeedReplayStats *walspeed_replay_stats;
+
+/* The counters' columns in pg_stat_walspeed_replay. */
+extern const char *const walspeed_replay_counter_names[WALSPEED_NUM_REPLAY_COUNTERS];
+
+extern const char *walspeed_read_method_name(WalspeedReadMethod method);
+extern void walspeed_replay_stats_shmem_init(void);
+extern char *walspeed_replay_stats_describe(void);
+
+/* prefetcher_access.c */
+extern void walspeed_prefetch_stats_add(const WalspeedPrefetchStats *stats);
+
+static inline uint64
+walspeed_replay_counted(WalspeedReplayCounter counter)
+{
+	return pg_atomic_read_u64(&walspeed_replay_stats->counters[counter]);
+}
+
+static inline void
+walspeed_replay_count(WalspeedReplayCounter counter, uint64 amount)
+{
+	pg_atomic_write_u64(&walspeed_replay_stats->counters[counter],
+						walspeed_replay_counted(counter) + amount);
+}
+
+#endif							/* WALSPEED_REPLAY_STATS_H */

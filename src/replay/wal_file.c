@@ -1,0 +1,86 @@
+/*-------------------------------------------------------------------------
+ *
+ * wal_file.c
+ *	  Reads the open WAL segment in large pieces.
+ *
+ * Each process has one piece in memory.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/replay/wal_file.h"
+#include "walspeed/seams.h"
+
+#define PIECE_SIZE (128 * 1024)
+
+/* The kernel is asked for WAL this far ahead. */
+#define HINT_SIZE (1024 * 1024)
+
+WalspeedWalFile walspeed_wal_file;
+
+static char piece[PIECE_SIZE] pg_attribute_aligned(XLOG_BLCKSZ);
+static XLogRecPtr piece_start;
+static XLogRecPtr piece_end;
+
+/* Another file, or the same one opened again, may hold other bytes. */
+void
+walspeed_wal_file_forget(void)
+{
+	piece_start = piece_end = InvalidXLogRecPtr;
+}
+
+/* Returns false unless the whole page is before the limit, and can be read. */
+bool
+walspeed_wal_file_read(const WalspeedWalFile *file, XLogRecPtr page, char *dst)
+{
+	if (page + XLOG_BLCKSZ > file->limit)
+		return false;
+	if (page < piece_start || page >= piece_end)
+	{
+		off_t		offset = XLogSegmentOffset(page, wal_segment_size);
+		Size		size = Min(PIECE_SIZE, TYPEALIGN_DOWN(XLOG_BLCKSZ, file->limit - page));
+		ssize_t		got;
+
+		if (offset % HINT_SIZE < PIECE_SIZE && page + HINT_SIZE < file->limit)
+			(void) posix_fadvise(file->fd, offset + HINT_SIZE, HINT_SIZE, POSIX_FADV_WILLNEED);
+		got = pg_pread(file->fd, piece, size, offset);
+		piece_start = page;
+		piece_end = page + TYPEALIGN_DOWN(XLOG_BLCKSZ, Max(got, 0));
+		if (piece_end == page)
+			return false;
+	}
+	memcpy(dst, piece + (page - piece_start), XLOG_BLCKSZ);
+	return true;
+}
+
+/*
+ * Stands in for the stock reader's pread() of one page. "received" is the end
+ * of what has been streamed, or invalid if the file is not being streamed.
+ */
+ssize_t
+walspeed_wal_file_pread(int fd, char *dst, XLogRecPtr page, TimeLineID tli, XLogRecPtr received)
+{
+	WalspeedWalFile *file = &walspeed_wal_file;
+
+	if (walspeed_replay_enabled)
+	{
+		file->fd = fd;
+		file->tli = tli;
+		XLByteToSeg(page, file->segno, wal_segment_size);
+		XLogSegNoOffsetToRecPtr(file->segno + 1, 0, wal_segment_size, file->limit);
+		if (received != InvalidXLogRecPtr)
+			file->limit = Min(file->limit, received);
+		if (walspeed_redoing && walspeed_wal_file_read(file, page, dst))
+			return XLOG_BLCKSZ;
+	}
+
+	/* Any failure is thus the one that stock would have had. */
+	return pg_pread(fd, dst, XLOG_BLCKSZ, XLogSegmentOffset(page, wal_segment_size));
+}
