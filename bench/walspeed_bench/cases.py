@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Literal, Protocol, TypeVar
 
 from . import workloads
 from .errors import BenchError
@@ -265,13 +265,25 @@ CASES: tuple[Case, ...] = (
 )
 
 
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+C = TypeVar("C", bound=_Named)
+
+
 def select(patterns: Sequence[str]) -> list[Case]:
+    return select_among(CASES, patterns)
+
+
+def select_among(cases: Sequence[C], patterns: Sequence[str]) -> list[C]:
     """The cases that match any of the globs, or that lie under one, as in a directory."""
 
-    def matches(case: Case, pattern: str) -> bool:
+    def matches(case: C, pattern: str) -> bool:
         return fnmatchcase(case.name, pattern) or fnmatchcase(case.name, f"{pattern}/*")
 
     for pattern in patterns:
-        if not any(matches(case, pattern) for case in CASES):
+        if not any(matches(case, pattern) for case in cases):
             raise BenchError(f'no case matches "{pattern}": --list shows their names')
-    return [case for case in CASES if not patterns or any(matches(case, p) for p in patterns)]
+    return [case for case in cases if not patterns or any(matches(case, p) for p in patterns)]

@@ -168,6 +168,10 @@ class Cluster:
             raise ServerError(f"the server of {self.data} was never started")
         return self._postmaster.pid
 
+    def pids(self) -> list[int]:
+        """The postmaster and its children."""
+        return [self.pid, *_children(self.pid)]
+
     def start(self, settings: Settings | None = None, *, wait: bool = True) -> None:
         """Starts the server with these command-line settings."""
         if self.running:
@@ -192,16 +196,16 @@ class Cluster:
         if wait:
             self.wait_until_ready()
 
-    def wait_until_ready(self) -> None:
+    def wait_until_ready(self, poll_s: float = _POLL_S) -> None:
         deadline = time.monotonic() + TIMEOUT_S
-        while not self._is_ready():
+        while not self.is_ready():
             if not self.running:
                 raise self.error("the server exited while starting")
             if time.monotonic() > deadline:
                 raise self.error(f"the server did not start in {TIMEOUT_S} s")
-            time.sleep(_POLL_S)
+            time.sleep(poll_s)
 
-    def _is_ready(self) -> bool:
+    def is_ready(self) -> bool:
         try:
             lines = (self.data / "postmaster.pid").read_bytes().splitlines()
         except OSError:

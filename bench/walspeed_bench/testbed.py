@@ -172,7 +172,7 @@ class Testbed:
             waits = {"synchronous_standby_names": "*"} if case.standby == "sync" else {}
             primary.start({**side.settings, **waits})
             if standby and case.standby:
-                _attach(running.enter_context(standby), primary, side.settings, case.standby)
+                attach(running.enter_context(standby), primary, side.settings, case.standby)
             identify(primary, side)
             yield primary, standby
 
@@ -202,7 +202,7 @@ def identify(cluster: Cluster, side: Side) -> None:
         cluster.sql("CREATE EXTENSION walspeed")
 
 
-def _attach(standby: Cluster, primary: Cluster, settings: Settings, mode: str) -> None:
+def attach(standby: Cluster, primary: Cluster, settings: Settings, mode: str) -> None:
     # A copy of a cleanly stopped primary is as good as a base backup.
     (standby.data / "standby.signal").touch()
     (standby.data / "standby.signal").chmod(0o666)
