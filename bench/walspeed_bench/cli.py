@@ -15,6 +15,7 @@ import psycopg
 from . import builds, cases, commit, demo, interrupts, render
 from .cluster import ServerError
 from .errors import BenchError
+from .replay import command as replay
 from .simdisk import SimDiskError
 
 _FAILURES = (
@@ -66,6 +67,28 @@ def _add_shared_arguments(parser: argparse.ArgumentParser, rounds: int, seconds:
         add(flag, type=_directory, metavar="DIR", help=meaning)
 
 
+def _add_case_arguments(parser: argparse.ArgumentParser, examples: str) -> None:
+    add = parser.add_argument
+    add(
+        "--case",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help=f"run only these, such as {examples}; may be repeated",
+    )
+    add(
+        "--set",
+        action="append",
+        default=[],
+        type=_setting,
+        metavar="NAME=VALUE",
+        help="a server setting for walspeed's side; may be repeated",
+    )
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--list", action="store_true", help="show the cases and run nothing")
+    output.add_argument("--json", action="store_true", help="print JSON, with every run")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="walspeed-bench", description="Compare walspeed with stock PostgreSQL."
@@ -79,30 +102,23 @@ def _parser() -> argparse.ArgumentParser:
         epilog="A missed goal is reported, but does not change the exit status.",
     )
     command.set_defaults(action=_commit)
-    add = command.add_argument
-    add(
-        "--case",
-        action="append",
-        default=[],
-        metavar="GLOB",
-        help="run only these, such as tpcb or 'inserts/*/8'; may be repeated",
-    )
-    add(
-        "--set",
-        action="append",
-        default=[],
-        type=_setting,
-        metavar="NAME=VALUE",
-        help="a server setting for walspeed's side; may be repeated",
-    )
-    output = command.add_mutually_exclusive_group()
-    output.add_argument("--list", action="store_true", help="show the cases and run nothing")
-    output.add_argument("--json", action="store_true", help="print JSON, with every run")
+    _add_case_arguments(command, "tpcb or 'inserts/*/8'")
     _add_shared_arguments(command, rounds=5, seconds=2)
 
     command = commands.add_parser("demo", help="a minute's comparison, then a crash and recovery")
     command.set_defaults(action=_demo, set=[])
     _add_shared_arguments(command, rounds=demo.ROUNDS, seconds=demo.SECONDS)
+
+    command = commands.add_parser(
+        "replay",
+        help="measure crash recovery and standbys against every goal",
+        description="Measure replay in interleaved runs. Defaults are in parentheses.",
+        epilog="--seconds is for standby/lag. A missed goal does not change the exit status.",
+    )
+    command.set_defaults(action=lambda arguments: replay.run(arguments, _options(arguments)))
+    _add_case_arguments(command, "cached or 'cold*'")
+    _add_shared_arguments(command, rounds=replay.ROUNDS, seconds=replay.SECONDS)
+    replay.add_arguments(command, _positive)
     return parser
 
 

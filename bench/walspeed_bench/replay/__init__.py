@@ -1,0 +1,1 @@
+"""`walspeed-bench replay`: crash recovery, archive recovery and standbys."""

@@ -1,0 +1,239 @@
+"""Verdicts from raw runs. The fields of these classes are the JSON schema."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import TypeVar
+
+from ..machine import Hardware
+from ..results import SCHEMA_VERSION, WALSPEED, Skipped
+from ..stats import Goal, Spread, paired_ratio
+from .cases import DEFAULT, GrowthCase, IdleCase, LagCase, MemoryCase, RecoveryCase
+from .recovery import Run
+from .standby import IdleRun, LagRun
+
+R = TypeVar("R", Run, LagRun, IdleRun)
+
+SMALL = "small"
+LARGE = "large"
+# A load that the primary fell further behind on was an easier one.
+_RATE_KEPT = 0.95
+
+
+@dataclass(frozen=True)
+class Times:
+    """The medians of one side."""
+
+    seconds: float
+    redo_seconds: float
+
+
+@dataclass(frozen=True)
+class RecoveryResult:
+    kind: str = field(default="recovery", init=False)
+    name: str
+    description: str
+    sides: dict[str, Times]
+    against: str  # the faster rival
+    speedup: Spread
+    redo_speedup: Spread  # against the rival whose redo is faster
+    goal: Goal | None
+    met: bool | None
+    runs: list[Run]  # in the order that they ran
+
+
+@dataclass(frozen=True)
+class MemoryResult:
+    kind: str = field(default="memory", init=False)
+    name: str
+    description: str
+    stock_mb: float
+    walspeed_mb: float
+    goal: Goal
+    met: bool
+    runs: list[Run]
+
+
+@dataclass(frozen=True)
+class GrowthResult:
+    kind: str = field(default="growth", init=False)
+    name: str
+    description: str
+    sides: dict[str, Times]
+    wal_ratio: float
+    ratio: Spread
+    redo_ratio: Spread
+    goal: Goal
+    met: bool
+    small_mb: float
+    large_mb: float
+    memory_goal: Goal
+    memory_met: bool
+    runs: list[Run]
+
+
+@dataclass(frozen=True)
+class LagResult:
+    kind: str = field(default="lag", init=False)
+    name: str
+    description: str
+    rate: int
+    stock: Spread  # of each run's worst lag, in seconds
+    walspeed: Spread
+    goal: Goal
+    met: bool | None  # None if the load was not the one that the goal is about
+    inconclusive_because: str | None
+    runs: list[LagRun]
+
+
+@dataclass(frozen=True)
+class IdleResult:
+    kind: str = field(default="idle", init=False)
+    name: str
+    description: str
+    stock_ms: float
+    walspeed_ms: float
+    ratio: Spread
+    goal: Goal
+    met: bool
+    runs: list[IdleRun]
+
+
+Result = RecoveryResult | MemoryResult | GrowthResult | LagResult | IdleResult | Skipped
+
+
+@dataclass(frozen=True)
+class Report:
+    schema_version: int = field(default=SCHEMA_VERSION, init=False)
+    benchmark: str = field(default="replay", init=False)
+    started: str
+    hardware: Hardware
+    versions: dict[str, str]
+    rounds: int
+    seconds: int
+    percent: int
+    simulated_latency_us: int
+    walspeed_settings: dict[str, str]
+    cases: list[Result]
+
+
+def _by_side(runs: Sequence[R]) -> dict[str, list[R]]:
+    sides: dict[str, list[R]] = {}
+    for run in sorted(runs, key=lambda run: run.round):
+        sides.setdefault(run.side, []).append(run)
+    return sides
+
+
+def _times(runs: Sequence[Run]) -> Times:
+    return Times(median(run.seconds for run in runs), median(run.redo_seconds for run in runs))
+
+
+def _ratio(above: Sequence[Run], below: Sequence[Run]) -> Spread:
+    return paired_ratio([run.seconds for run in above], [run.seconds for run in below])
+
+
+def _redo_ratio(above: Sequence[Run], below: Sequence[Run]) -> Spread:
+    # The log's times are in milliseconds, so a tiny redo can take none.
+    return paired_ratio(*([max(r.redo_seconds, 0.001) for r in runs] for runs in (above, below)))
+
+
+def _peaks_mb(runs: Sequence[Run]) -> dict[str, float]:
+    return {run.side: run.memory.total_mb for run in runs if run.memory}
+
+
+def judge_recovery(case: RecoveryCase, runs: Sequence[Run]) -> RecoveryResult:
+    sides = _by_side(runs)
+    times = {side: _times(its_runs) for side, its_runs in sides.items()}
+    against = min(case.rivals, key=lambda side: times[side].seconds)
+    redo_against = min(case.rivals, key=lambda side: times[side].redo_seconds)
+    speedup = _ratio(sides[against], sides[WALSPEED])
+    return RecoveryResult(
+        name=case.name,
+        description=case.description,
+        sides=times,
+        against=against,
+        speedup=speedup,
+        redo_speedup=_redo_ratio(sides[redo_against], sides[WALSPEED]),
+        goal=case.goal,
+        met=case.goal.met_by(speedup.median) if case.goal else None,
+        runs=list(runs),
+    )
+
+
+def judge_memory(case: MemoryCase, runs: Sequence[Run]) -> MemoryResult:
+    peaks = _peaks_mb(runs)
+    met = case.goal.met_by(peaks[WALSPEED] - peaks[DEFAULT])
+    return MemoryResult(
+        case.name, case.description, peaks[DEFAULT], peaks[WALSPEED], case.goal, met, list(runs)
+    )
+
+
+def judge_growth(case: GrowthCase, runs: Sequence[Run]) -> GrowthResult:
+    timed, peaks = _by_side([run for run in runs if not run.memory]), _peaks_mb(runs)
+    ratio = _ratio(timed[LARGE], timed[SMALL])
+    return GrowthResult(
+        name=case.name,
+        description=case.description,
+        sides={side: _times(its_runs) for side, its_runs in timed.items()},
+        wal_ratio=timed[LARGE][0].wal_bytes / timed[SMALL][0].wal_bytes,
+        ratio=ratio,
+        redo_ratio=_redo_ratio(timed[LARGE], timed[SMALL]),
+        goal=case.goal,
+        met=case.goal.met_by(ratio.median),
+        small_mb=peaks[SMALL],
+        large_mb=peaks[LARGE],
+        memory_goal=case.memory_goal,
+        memory_met=case.memory_goal.met_by(peaks[LARGE] - peaks[SMALL]),
+        runs=list(runs),
+    )
+
+
+def _lag_grows(run: LagRun, past_seconds: float) -> bool:
+    """Whether each third of the run lagged more than the one before, and the last too much."""
+    lags = [sample.lag_seconds for sample in run.samples]
+    third = len(lags) // 3
+    if third == 0:
+        return False
+    first, middle, last = median(lags[:third]), median(lags[third:-third]), median(lags[-third:])
+    return first < middle < last and max(lags[-third:]) > past_seconds
+
+
+def judge_lag(case: LagCase, runs: Sequence[LagRun], rate: int) -> LagResult:
+    sides = _by_side(runs)
+
+    def worst(side: str) -> Spread:
+        lags = [run.worst_seconds for run in sides[side]]
+        return Spread(median(lags), min(lags), max(lags))
+
+    doubt = None
+    if (reached := median(run.rate for run in sides[WALSPEED])) < _RATE_KEPT * rate:
+        doubt = f"the primary reached only {reached:,.0f} transactions a second"
+    elif 2 * sum(_lag_grows(run, case.goal.bound) for run in sides[DEFAULT]) <= len(sides[DEFAULT]):
+        doubt = f"stock's lag did not keep growing at {rate:,} transactions a second"
+    return LagResult(
+        name=case.name,
+        description=case.description,
+        rate=rate,
+        stock=worst(DEFAULT),
+        walspeed=worst(WALSPEED),
+        goal=case.goal,
+        met=None if doubt else case.goal.met_by(worst(WALSPEED).median),
+        inconclusive_because=doubt,
+        runs=list(runs),
+    )
+
+
+def judge_idle(case: IdleCase, runs: Sequence[IdleRun]) -> IdleResult:
+    sides = _by_side(runs)
+    stock, ours = ([run.latency_ms for run in sides[side]] for side in (DEFAULT, WALSPEED))
+    ratio = paired_ratio(ours, stock)
+    return IdleResult(
+        name=case.name,
+        description=case.description,
+        stock_ms=median(stock),
+        walspeed_ms=median(ours),
+        ratio=ratio,
+        goal=case.goal,
+        met=case.goal.met_by(ratio.median),
+        runs=list(runs),
+    )

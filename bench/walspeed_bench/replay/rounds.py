@@ -1,0 +1,180 @@
+"""Runs each case's sides in turn, round after round."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from .. import commit, machine, simdisk
+from ..cluster import make_server_dir, scratch_dir
+from ..interrupts import enter_whole
+from ..media import Medium
+from ..progress import Progress
+from ..render import figure, memory_warning
+from ..results import WALSPEED, Skipped
+from ..stats import rotated
+from ..testbed import SIMULATED_LATENCY_US, Side, Testbed
+from . import cases, recovery, render, results, standby
+from .cases import DEFAULT, TUNED, Case, GrowthCase, IdleCase, LagCase, MemoryCase, RecoveryCase
+from .prepared import Store
+from .recovery import Bed, Run
+from .results import LARGE, SMALL
+
+
+@dataclass(frozen=True)
+class Options:
+    shared: commit.Options
+    keep: Path | None = None  # where prepared directories outlast the benchmark
+    percent: int = 100
+    rate: int | None = None  # instead of the standby's own
+
+
+def sides(case: Case, options: Options) -> list[Side]:
+    shared = options.shared
+    stock = Side(DEFAULT, shared.stock_bindir, {})
+    walspeed = Side(WALSPEED, shared.walspeed_bindir, {}, "auto")
+    if isinstance(case, RecoveryCase):
+        walspeed = walspeed.varied(WALSPEED, case.walspeed_settings)
+    walspeed = walspeed.varied(WALSPEED, shared.walspeed_settings)
+    if isinstance(case, GrowthCase):
+        return [walspeed.varied(size, {}) for size in (SMALL, LARGE)]
+    if isinstance(case, RecoveryCase):
+        rivals = {DEFAULT: stock, TUNED: stock.varied(TUNED, cases.TUNED_SETTINGS)}
+        return [*(rivals[name] for name in case.rivals), walspeed]
+    return [stock, walspeed]
+
+
+def _steps(case: Case, options: Options) -> int:
+    # Memory hardly varies, so it is watched in one round.
+    timed = 0 if isinstance(case, MemoryCase) else options.shared.rounds
+    return len(sides(case, options)) * (timed + isinstance(case, MemoryCase | GrowthCase))
+
+
+def _bed(stack: ExitStack, options: Options) -> Bed:
+    shared = options.shared
+    testbed = Testbed(stack, shared.directory, shared.stock_bindir)
+    directory = make_server_dir(options.keep or testbed.root(Medium.MACHINE) / "prepared")
+    machine.require_access(directory)
+    store = Store(directory, testbed, shared.stock_bindir, options.percent)
+    return Bed(testbed, store, enter_whole(stack, scratch_dir()), shared.stock_bindir)
+
+
+def prepare(chosen: Sequence[Case], options: Options) -> None:
+    machine.server_version(options.shared.stock_bindir)
+    needed = {workload.name: workload for case in chosen for workload in cases.workloads_of(case)}
+    with Progress(len(needed)) as progress, ExitStack() as stack:
+        store = _bed(stack, options).store
+        for name, workload in needed.items():
+            progress.begin(name)
+            progress.step_done(f"{name}: {store.get(workload).data}")
+
+
+def measure(chosen: Sequence[Case], options: Options) -> results.Report:
+    shared = options.shared
+    started = datetime.now(UTC).isoformat(timespec="seconds")
+    versions = {
+        DEFAULT: machine.server_version(shared.stock_bindir),
+        WALSPEED: machine.server_version(shared.walspeed_bindir),
+    }
+    hardware = machine.describe(shared.directory)
+    skipped = {
+        case.name: Skipped(case.name, reason)
+        for case in chosen
+        if cases.needs_simulated_disk(case) and (reason := simdisk.unavailable_reason())
+    }
+    steps = sum(_steps(case, options) for case in chosen if case.name not in skipped)
+
+    found: list[results.Result] = []
+    with Progress(steps) as progress, ExitStack() as stack:
+        if hardware.disk_is_memory:
+            progress.say(memory_warning(hardware))
+        bed = _bed(stack, options)
+        for case in chosen:
+            found.append(skipped.get(case.name) or _Runner(bed, case, options, progress).measure())
+            progress.say(render.one_line(found[-1]))
+
+    return results.Report(
+        started=started,
+        hardware=hardware,
+        versions=versions,
+        rounds=shared.rounds,
+        seconds=shared.seconds,
+        percent=options.percent,
+        simulated_latency_us=SIMULATED_LATENCY_US,
+        walspeed_settings=shared.walspeed_settings,
+        cases=found,
+    )
+
+
+class _Runner:
+    """Measures one case."""
+
+    def __init__(self, bed: Bed, case: Case, options: Options, progress: Progress) -> None:
+        self._bed, self._case, self._options, self._progress = bed, case, options, progress
+        self._activity = ""
+
+    def measure(self) -> results.Result:
+        case = self._case
+        self._progress.begin(f"{case.name}: preparing")
+        for workload in cases.workloads_of(case):
+            self._bed.store.get(workload)
+        result: results.Result
+        match case:
+            case RecoveryCase():
+                result = results.judge_recovery(case, self._recoveries(case))
+            case MemoryCase():
+                result = results.judge_memory(case, self._recoveries(case, watch_memory=True))
+            case GrowthCase():
+                runs = self._recoveries(case) + self._recoveries(case, watch_memory=True)
+                result = results.judge_growth(case, runs)
+            case LagCase():
+                result = self._lag(case)
+            case IdleCase():
+                result = self._idle(case)
+        if cases.needs_simulated_disk(case):  # it is small, and held in memory
+            for data in self._bed.testbed.root(Medium.SIMULATED).glob("*-*"):
+                shutil.rmtree(data)
+        return result
+
+    def _turns(self, rounds: int) -> Iterator[tuple[Side, int]]:
+        for number in range(rounds):
+            for side in rotated(sides(self._case, self._options), number):
+                self._activity = f"{self._case.name} round {number + 1} {side.name}"
+                self._progress.begin(self._activity)
+                yield side, number
+
+    def _done(self, outcome: str) -> None:
+        self._progress.step_done(f"{self._activity}: {outcome}")
+
+    def _recoveries(
+        self, case: RecoveryCase | MemoryCase | GrowthCase, *, watch_memory: bool = False
+    ) -> list[Run]:
+        runs = []
+        for side, number in self._turns(1 if watch_memory else self._options.shared.rounds):
+            if isinstance(case, GrowthCase):
+                which = case.small if side.name == SMALL else case.large
+            else:
+                which = case.recovery
+            run = recovery.run(self._bed, which, side, number, watch_memory=watch_memory)
+            runs.append(run)
+            if run.memory:
+                self._done(f"{run.memory.total_mb:.0f} MB")
+            else:
+                self._done(f"{run.seconds:.2f} s, redo {run.redo_seconds:.2f} s")
+        return runs
+
+    def _lag(self, case: LagCase) -> results.LagResult:
+        shared, rate, runs = self._options.shared, self._options.rate or case.rate, []
+        for side, number in self._turns(shared.rounds):
+            runs.append(standby.run_lag(self._bed, case, side, number, rate, shared.seconds))
+            self._done(f"{runs[-1].worst_seconds:.2f} s behind at {runs[-1].rate:,.0f} a second")
+        return results.judge_lag(case, runs, rate)
+
+    def _idle(self, case: IdleCase) -> results.IdleResult:
+        runs = []
+        for side, number in self._turns(self._options.shared.rounds):
+            runs.append(standby.run_idle(self._bed, case, side, number))
+            self._done(f"{figure(runs[-1].latency_ms)} ms")
+        return results.judge_idle(case, runs)

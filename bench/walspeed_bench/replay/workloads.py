@@ -1,0 +1,194 @@
+"""The WAL that is replayed: how stock writes it, and what must be there afterwards."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from psycopg import sql
+
+from ..cluster import Cluster, Settings
+
+Step = Callable[[Cluster, int], None]  # given the percentage of the full size
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    set_up: Step  # before the checkpoint
+    load: Step | None  # between the checkpoint and the crash; None for a clean stop
+    digest: tuple[str, ...]  # queries whose rows depend on all that the load did
+    settings: Settings = field(default_factory=dict)  # while the WAL is written
+
+
+def share(count: int, percent: int) -> int:
+    return max(1, count * percent // 100)
+
+
+def _statements(*templates: str, count: int = 0) -> Step:
+    """Runs each in a session of its own, with the scaled count in place of {count}."""
+
+    def step(cluster: Cluster, percent: int) -> None:
+        for template in templates:
+            cluster.sql(sql.SQL(template).format(count=share(count, percent)))
+
+    return step
+
+
+# A loop in the server writes the records that a client would, several times as fast.
+_TRANSFER = """
+CREATE PROCEDURE transfer(transactions int) LANGUAGE plpgsql AS $$
+DECLARE
+    branches int := count(*) FROM pgbench_branches;
+    account int;
+    teller int;
+    amount int;
+BEGIN
+    FOR n IN 1..transactions LOOP
+        account := random(1, 100000 * branches);
+        teller := random(1, 10 * branches);
+        amount := random(-5000, 5000);
+        UPDATE pgbench_accounts SET abalance = abalance + amount WHERE aid = account;
+        UPDATE pgbench_tellers SET tbalance = tbalance + amount WHERE tid = teller;
+        INSERT INTO pgbench_history VALUES (teller, 1, account, amount, localtimestamp);
+        COMMIT;
+    END LOOP;
+END $$
+"""
+# The number of transfers, and whether the balances agree with them.
+TRANSFERS_MADE = """
+SELECT count(*),
+       sum(aid::bigint * delta) = (SELECT sum(aid::bigint * abalance) FROM pgbench_accounts)
+       AND sum(tid::bigint * delta) = (SELECT sum(tid::bigint * tbalance) FROM pgbench_tellers)
+FROM pgbench_history
+"""
+
+
+def _transfers(name: str, scale: int, count: int | None, settings: Settings) -> Workload:
+    def set_up(cluster: Cluster, percent: int) -> None:
+        cluster.tool("pgbench", "--initialize", "--quiet", f"--scale={share(scale, percent)}")
+        cluster.sql(_TRANSFER)
+
+    def load(cluster: Cluster, percent: int) -> None:
+        with cluster.connect() as connection:
+            connection.execute("SELECT setseed(0)")
+            connection.execute("CALL transfer(%s)", [share(count or 0, percent)])
+
+    by_index = "SELECT count(*), sum(abalance) FROM pgbench_accounts WHERE aid <= 20000"
+    return Workload(name, set_up, load if count else None, (TRANSFERS_MADE, by_index), settings)
+
+
+def _load_bulk(cluster: Cluster, percent: int) -> None:
+    rows = sql.SQL("SELECT n, repeat('x', 80) FROM generate_series(1, {}) n").format(
+        share(1_000_000, percent)
+    )
+    file = str(cluster.work / "rows.copy")
+    cluster.sql(sql.SQL("COPY ({}) TO {}").format(rows, file))
+    cluster.sql(sql.SQL("COPY bulk FROM {}").format(file))
+    cluster.sql(sql.SQL("INSERT INTO bulk {}").format(rows))
+
+
+_NO_IMAGES = {"full_page_writes": False}
+
+TRANSFERS = _transfers("transfers", 20, 600_000, {})
+COLD_TRANSFERS = _transfers("cold", 50, 100_000, {**_NO_IMAGES, "shared_buffers": "256MB"})
+# Without page images, WAL is in proportion to the transactions.
+ONEFOLD = _transfers("onefold", 5, 40_000, _NO_IMAGES)
+TENFOLD = _transfers("tenfold", 5, 400_000, _NO_IMAGES)
+LARGE_BANK = _transfers("large-bank", 50, None, {})
+SMALL_BANK = _transfers("small-bank", 1, None, {})
+
+BULK = Workload(
+    "bulk",
+    _statements("CREATE TABLE bulk (number int, filler text)"),
+    _load_bulk,
+    ("SELECT count(*), sum(number), sum(length(filler)) FROM bulk",),
+)
+
+INDEXES = Workload(
+    "indexes",
+    _statements(
+        """CREATE TABLE indexed
+               (id int PRIMARY KEY, name text, bucket int, tags int[], place point);
+           CREATE INDEX ON indexed (name);
+           CREATE INDEX ON indexed (bucket, name);
+           CREATE INDEX ON indexed USING hash (name);
+           CREATE INDEX ON indexed USING gin (tags);
+           CREATE INDEX ON indexed USING gist (place);
+           CREATE INDEX ON indexed USING spgist (name);
+           CREATE INDEX ON indexed USING brin (id)"""
+    ),
+    _statements(
+        """INSERT INTO indexed
+           SELECT n, md5(n::text), n % 1000, ARRAY[n % 97, n % 1009], point(n % 997, n % 991)
+           FROM generate_series(1, {count}) n""",
+        "UPDATE indexed SET bucket = bucket + 1 WHERE id % 5 = 0",
+        "VACUUM indexed",
+        count=120_000,
+    ),
+    tuple(
+        f"SELECT count(*), sum(id), sum(bucket) FROM indexed WHERE {condition}"
+        for condition in (
+            "true",
+            "id < 500",
+            "name < '01'",
+            "name = md5('5')",
+            "name ^@ 'ab'",
+            "bucket = 6",
+            "tags @> ARRAY[7]",
+            "place <@ box '(0,0),(50,50)'",
+        )
+    ),
+)
+
+DDL = Workload(
+    "ddl",
+    _statements(),
+    _statements(
+        """DO $$ BEGIN
+               FOR n IN 1..{count} LOOP
+                   EXECUTE format('CREATE TABLE t%s (id int PRIMARY KEY, note text)', n);
+                   EXECUTE format('INSERT INTO t%s SELECT generate_series(1, 20)', n);
+                   COMMIT;
+                   EXECUTE format('ALTER TABLE t%s ADD extra int DEFAULT 1', n);
+                   EXECUTE format('TRUNCATE t%1$s; INSERT INTO t%1$s VALUES (%1$s)', n);
+                   COMMIT;
+                   IF n % 4 <> 1 THEN
+                       EXECUTE format('DROP TABLE t%s', n);
+                       COMMIT;
+                   END IF;
+               END LOOP;
+           END $$""",
+        count=1000,
+    ),
+    (
+        """SELECT count(*), sum(relnatts),
+                  sum(hashtext(query_to_xml('TABLE ' || relname, true, true, '')::text))
+           FROM pg_class WHERE relname ~ '^t[0-9]+$'""",
+    ),
+)
+
+FILES = Workload(
+    "files",
+    _statements(
+        """DO $$ BEGIN
+               FOR n IN 1..{count} LOOP
+                   EXECUTE format('CREATE TABLE t%s AS SELECT 0 AS number', n);
+                   COMMIT;
+               END LOOP;
+           END $$""",
+        count=50_000,
+    ),
+    _statements(
+        """DO $$ BEGIN
+               FOR n IN 1..{count} BY 25 LOOP
+                   EXECUTE format('UPDATE t%1$s SET number = %1$s', n);
+                   COMMIT;
+               END LOOP;
+           END $$""",
+        count=50_000,
+    ),
+    (
+        """SELECT count(*), sum(hashtext(query_to_xml('TABLE ' || relname, true, true, '')::text))
+           FROM pg_class
+           WHERE CASE WHEN relname ~ '^t[0-9]+$' THEN substr(relname, 2)::int % 25 = 1 END""",
+    ),
+)

@@ -1,0 +1,91 @@
+"""Tiny real runs, with the check build as walspeed. Speeds are never asserted."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from walspeed_bench import builds, cli, simdisk, snapshot
+from walspeed_bench.cluster import make_server_dir, scratch_dir
+from walspeed_bench.replay.cases import CASES
+
+
+@pytest.fixture
+def directory():
+    with scratch_dir() as scratch:
+        yield make_server_dir(scratch / 'l\'été, "a %p"')
+
+
+def arguments(directory, *more):
+    short = ["--rounds=1", "--seconds=1", "--percent=1", "--rate=100", f"--dir={directory}"]
+    return ["replay", *short, f"--walspeed-bindir={builds.bindir('check')}", *more]
+
+
+def test_json_report(directory, capsys, monkeypatch):
+    monkeypatch.setattr(simdisk, "unavailable_reason", lambda: "no FUSE")
+    assert cli.main(arguments(directory, "--json", "--case=cold", "--case=bulk")) == 0
+
+    report = json.loads(capsys.readouterr().out)
+    assert (report["benchmark"], report["percent"]) == ("replay", 1)
+    skipped, bulk = report["cases"]
+    assert skipped == {"kind": "skipped", "name": "cold", "reason": "no FUSE"}
+    stock, tuned, walspeed = bulk["runs"]
+    speedup = min(stock["seconds"], tuned["seconds"]) / walspeed["seconds"]
+    assert bulk["speedup"] == {"median": speedup, "min": speedup, "max": speedup}
+    assert stock["counters"] is None
+    assert walspeed["counters"]["records"] > 10_000  # one for each row of the INSERT
+    assert list(directory.iterdir()) == []
+
+
+def test_a_kept_directory_is_reused_and_a_recovery_that_loses_data_fails(directory, capsys):
+    chosen = arguments(directory, "--case=bulk", f"--keep={directory / 'kept'}")
+    assert cli.main([*chosen, "--prepare"]) == 0
+    wal = directory / "kept" / "bulk-1" / "data" / "pg_wal"
+    segment = wal / snapshot.segments(wal)[-1]
+    contents = segment.read_bytes()
+    end = len(contents.rstrip(b"\0"))
+    segment.write_bytes(contents[: end - 1000].ljust(len(contents), b"\0"))
+
+    assert cli.main(chosen) == 1
+    assert 'stock did not recover the data of "bulk"' in capsys.readouterr().err
+
+
+def test_a_strange_directory_is_neither_used_nor_removed(directory, capsys):
+    (directory / "bulk-1").mkdir()
+    assert cli.main(arguments(directory, "--case=bulk", f"--keep={directory}")) == 1
+    assert "is not a prepared workload" in capsys.readouterr().err
+    assert (directory / "bulk-1").exists()
+
+
+def test_sigterm_during_preparation_leaves_no_server_and_no_files(directory):
+    program = Path(sys.executable).with_name("walspeed-bench")
+    chosen = arguments(directory, "--case=files", "--percent=100", f"--keep={directory}")
+    with subprocess.Popen([program, *chosen], stderr=subprocess.PIPE, text=True) as bench:
+        try:
+            pid = None
+            while pid is None:
+                with pytest.raises(subprocess.TimeoutExpired):
+                    bench.wait(0.1)
+                for file in directory.glob("*/walspeed-*/postmaster.pid"):
+                    if "ready" in (text := file.read_text()):
+                        pid = text.split()[0]
+        finally:
+            bench.terminate()
+        assert "interrupted" in bench.stderr.read()
+    assert bench.returncode == 128 + signal.SIGTERM
+    assert not Path("/proc", pid).exists()
+    assert list(directory.iterdir()) == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", [case.name for case in CASES])
+def test_every_case_recovers_its_data(name, directory, capsys):
+    if name.startswith(("cold", "standby")) and (reason := simdisk.unavailable_reason()):
+        pytest.skip(reason)
+    size = ["--percent=30"] if name == "archive" else []  # for more than two segments
+    assert cli.main(arguments(directory, f"--case={name}", *size)) == 0
+    out = capsys.readouterr().out
+    assert f"\n{name} " in out
+    assert "skipped" not in out
