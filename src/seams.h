@@ -93,6 +93,10 @@ extern int	walspeed_io_workers(void);
 /* replay/dirty.c */
 extern void walspeed_files_removed(void);
 
+/* replay/fetch.c */
+extern bool walspeed_fetch_take(const char *name, const char *path);
+extern void walspeed_fetch_restored(const char *name, const char *restart_name);
+
 /* replay/helpers.c */
 pg_noreturn extern void walspeed_helper_main(Datum helper);
 extern void walspeed_worker_crashed(const char *function_name);

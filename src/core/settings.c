@@ -33,6 +33,7 @@ int			walspeed_ring_size_mb = 256;
 bool		walspeed_pmem_emulation = false;
 bool		walspeed_replay_enabled = true;
 int			walspeed_replay_reads = WALSPEED_REPLAY_READS_AUTO;
+int			walspeed_restore_ahead = 0;
 
 static const struct config_enum_entry engine_options[] = {
 	{"auto", WALSPEED_ENGINE_AUTO, false},
@@ -213,6 +214,12 @@ walspeed_settings_define(void)
 							 &walspeed_replay_reads,
 							 WALSPEED_REPLAY_READS_AUTO, replay_reads_options,
 							 PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("walspeed.restore_ahead",
+							"Sets how many further segments \"restore_command\" fetches at once.",
+							"It may be up to " CppAsString2(WALSPEED_MAX_RESTORE_AHEAD) ", and 0 fetches none ahead.",
+							&walspeed_restore_ahead,
+							0, 0, WALSPEED_MAX_RESTORE_AHEAD,
+							PGC_SIGHUP, 0, NULL, NULL, NULL);
 #ifdef USE_INJECTION_POINTS
 	DefineCustomStringVariable("walspeed.debug_pmem_shadow",
 							   "Sets the directory of the persistent-memory simulator.",

@@ -74,6 +74,8 @@ typedef enum WalspeedTunable
 	WALSPEED_NUM_TUNABLES,
 } WalspeedTunable;
 
+#define WALSPEED_MAX_RESTORE_AHEAD 64
+
 extern int	walspeed_engine_setting;
 extern int	walspeed_preallocate_mb;	/* -1 is automatic */
 extern bool walspeed_padding;
@@ -82,6 +84,7 @@ extern int	walspeed_ring_size_mb;
 extern bool walspeed_pmem_emulation;
 extern bool walspeed_replay_enabled;
 extern int	walspeed_replay_reads;
+extern int	walspeed_restore_ahead;
 
 extern void walspeed_settings_define(void);
 extern bool walspeed_may_tune(WalspeedTunable tunable);

@@ -15,6 +15,7 @@
  * cleaner.c     a helper that keeps buffers free; prefault.c readies new ones
  * behind.c      writing ahead of the final checkpoint; dirty.c does all writes
  * data_sync.c   syncing the data directory beside redo
+ * fetch.c       restoring segments from the archive ahead
  * helpers.c     the life of the helpers
  * progress.c    the log
  *
@@ -33,6 +34,7 @@
 #include "walspeed/replay/data_sync.h"
 #include "walspeed/replay/decoder.h"
 #include "walspeed/replay/depth.h"
+#include "walspeed/replay/fetch.h"
 #include "walspeed/replay/helpers.h"
 #include "walspeed/replay/pages.h"
 #include "walspeed/replay/progress.h"
@@ -111,6 +113,7 @@ walspeed_replay_tick(int64 now_ns, XLogRecPtr lsn)
 	walspeed_window_report();
 	walspeed_depth_tick(now_ns);
 	walspeed_helpers_tick(now_ns);
+	walspeed_fetch_tick();
 	walspeed_progress_tick(now_ns, lsn);
 }
 
@@ -134,6 +137,7 @@ walspeed_replay_end(bool reached_target)
 	walspeed_window_clear();
 	walspeed_window_report();
 	walspeed_replay_stats->active = walspeed_redoing = false;
+	walspeed_fetch_end();
 	walspeed_helpers_end();
 	walspeed_depth_end();
 	walspeed_reads_end();

@@ -1,0 +1,302 @@
+/*-------------------------------------------------------------------------
+ *
+ * fetch_job.c
+ *	  One call of restore_command that runs beside the startup process.
+ *
+ * The startup process forks a supervisor, which runs the command in a process
+ * group of their own, then checks and syncs the file. That way one job can be
+ * ended with all that it has started, and each is ended however the startup
+ * process dies. The postmaster does not know of supervisors, so they need no
+ * worker slot, must not use shared memory, and can be killed without harm.
+ *
+ * A job's directory is among PostgreSQL's temporary files. Backups, pg_rewind
+ * and pg_checksums skip those, and any start, even stock's, removes them.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
+#include "catalog/pg_tablespace_d.h"
+#include "common/archive.h"
+#include "common/file_utils.h"
+#include "libpq/pqsignal.h"
+#include "miscadmin.h"
+#include "postmaster/fork_process.h"
+#include "postmaster/startup.h"
+#include "storage/fd.h"
+#include "storage/ipc.h"
+#include "storage/pg_shmem.h"
+#include "utils/ps_status.h"
+#include "utils/wait_event.h"
+#include "walspeed/os/clock.h"
+#include "walspeed/os/file.h"
+#include "walspeed/replay/fetch_check.h"
+#include "walspeed/replay/fetch_job.h"
+
+/* Some commands look at the last part of %p, so it is stock's. */
+#define STAGED_NAME "RECOVERYXLOG"
+
+/* From SIGTERM to SIGKILL. */
+#define GRACE_NS NS_PER_S
+#define POLL_US 1000
+
+/* A supervisor's exit status. 1 and 2 are left to FATAL and SIGQUIT. */
+typedef enum FetchOutcome
+{
+	FETCH_DONE = 0,
+	FETCH_COMMAND_FAILED = 3,
+	FETCH_NOT_WHOLE,
+	FETCH_NOT_SYNCED,
+	FETCH_KILLED,
+} FetchOutcome;
+
+static void
+staged_path(const WalspeedFetchJob *job, char *path)
+{
+	snprintf(path, MAXPGPATH, "%s/" STAGED_NAME, job->directory);
+}
+
+/* Returns whether the command succeeded. SIGTERM, which is blocked, ends the wait. */
+static bool
+run_command(char *command)
+{
+	char	   *argv[] = {"sh", "-c", command, NULL};
+	posix_spawnattr_t attributes;
+	sigset_t	awaited;
+	pid_t		shell;
+	int			status;
+
+	if (posix_spawnattr_init(&attributes) != 0 ||
+		posix_spawnattr_setsigmask(&attributes, &UnBlockSig) != 0 ||
+		posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK) != 0 ||
+		posix_spawn(&shell, "/bin/sh", NULL, &attributes, argv, environ) != 0)
+		return false;
+
+	sigemptyset(&awaited);
+	sigaddset(&awaited, SIGCHLD);
+	sigaddset(&awaited, SIGTERM);
+	while (sigwaitinfo(&awaited, NULL) != SIGTERM)
+		if (waitpid(shell, &status, WNOHANG) == shell)
+			return status == 0;
+	return false;
+}
+
+/* Ends the rest of our process group. If that takes SIGKILL, we go with it. */
+static void
+end_group(void)
+{
+	int64		deadline_ns = walspeed_now_ns() + GRACE_NS;
+
+	kill(0, SIGTERM);
+	while (waitpid(0, NULL, WNOHANG) >= 0)
+	{
+		if (walspeed_now_ns() > deadline_ns)
+			kill(0, SIGKILL);
+		pg_usleep(POLL_US);
+	}
+}
+
+static FetchOutcome
+examine(const char *path, XLogSegNo segno, uint64 system_identifier)
+{
+	/* A symbolic link might not survive the move. */
+	int			fd = open(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK);
+	struct stat file;
+	struct stat wal;
+
+	if (fd < 0 || fstat(fd, &file) != 0 || file.st_size != wal_segment_size ||
+		!walspeed_segment_is_whole(fd, segno, system_identifier))
+		return FETCH_NOT_WHOLE;
+
+	/* It will be copied to another file system, so a sync here would be wasted. */
+	if (stat(XLOGDIR, &wal) == 0 && wal.st_dev != file.st_dev)
+		return FETCH_DONE;
+
+	/*
+	 * The startup process still syncs the file, but finds nothing to write.
+	 * It would not hear of an error that we have seen, so that must discard
+	 * the file.
+	 */
+	return pg_fsync(fd) == 0 ? FETCH_DONE : FETCH_NOT_SYNCED;
+}
+
+/* The whole life of a supervisor. */
+static FetchOutcome
+supervise(pid_t parent, char *command, const char *path, const char *name, XLogSegNo segno)
+{
+	uint64		system_identifier = GetSystemIdentifier();
+	sigset_t	all;
+	bool		succeeded;
+
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, NULL);
+	on_exit_reset();
+	PGSharedMemoryDetach();
+	set_ps_display(psprintf("fetching %s", name));
+
+	/* As a subreaper we can wait for the shell's children too. */
+	if (setpgid(0, 0) != 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 ||
+		prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != parent)
+		return FETCH_KILLED;
+
+	succeeded = run_command(command);
+	end_group();
+	return succeeded ? examine(path, segno, system_identifier) : FETCH_COMMAND_FAILED;
+}
+
+bool
+walspeed_fetch_job_start(WalspeedFetchJob *job, const char *command,
+						 TimeLineID tli, XLogSegNo segno, const char *restart_name)
+{
+	static unsigned int serial;
+	pid_t		parent = getpid();
+	char		name[MAXFNAMELEN];
+	char		path[MAXPGPATH];
+	char	   *filled;
+
+	/* A new directory cannot hold a stale file, nor be written by an old command. */
+	TempTablespacePath(path, DEFAULTTABLESPACE_OID);
+	snprintf(job->directory, sizeof(job->directory), "%s/" PG_TEMP_FILE_PREFIX "%d.%u.restore",
+			 path, (int) parent, serial++);
+	if ((MakePGDirectory(path) != 0 && errno != EEXIST) || MakePGDirectory(job->directory) != 0)
+	{
+		ereport(LOG,
+				errcode_for_file_access(),
+				errmsg("walspeed: could not create directory \"%s\" to fetch WAL ahead: %m",
+					   job->directory));
+		return false;
+	}
+
+	XLogFileName(name, tli, segno, wal_segment_size);
+	staged_path(job, path);
+	filled = BuildRestoreCommand(command, path, name, restart_name);
+	ereport(DEBUG3, errmsg_internal("executing restore command \"%s\" ahead", filled));
+
+	job->supervisor = fork_process();
+	if (job->supervisor == 0)
+		_exit(supervise(parent, filled, path, name, segno));
+	if (job->supervisor < 0)
+	{
+		ereport(LOG, errmsg("walspeed: could not fork a process to fetch WAL ahead: %m"));
+		rmdir(job->directory);
+	}
+	pfree(filled);
+	return job->supervisor > 0;
+}
+
+/* Unless told to "wait", this leaves a running supervisor alone and returns false. */
+static bool
+reap(WalspeedFetchJob *job, bool wait, FetchOutcome *outcome)
+{
+	siginfo_t	info = {0};
+	int			rc;
+
+	do
+		rc = waitid(P_PID, job->supervisor, &info, WEXITED | WNOWAIT | (wait ? 0 : WNOHANG));
+	while (rc != 0 && errno == EINTR);
+	if (rc == 0 && info.si_pid == 0)
+		return false;
+
+	/* A killed supervisor leaves its group. Until it is reaped, the id is not reused. */
+	if (rc == 0)
+	{
+		kill(-job->supervisor, SIGKILL);
+		waitpid(job->supervisor, NULL, 0);
+	}
+	job->supervisor = 0;
+	*outcome = rc == 0 && info.si_code == CLD_EXITED ? info.si_status : FETCH_KILLED;
+	return true;
+}
+
+/* Unlike copy_file(), this raises no error. */
+static bool
+copy_segment(const char *from, const char *to)
+{
+	int			source = BasicOpenFile(from, O_RDONLY | O_CLOEXEC);
+	int			target;
+	off_t		done = 0;
+
+	if (source < 0)
+		return false;
+	target = BasicOpenFile(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC);
+	if (target < 0)
+		return walspeed_close_after(source, false);
+
+	while (done < wal_segment_size)
+		if (sendfile(target, source, &done, wal_segment_size - done) <= 0)
+			break;
+	close(source);
+	if (close(target) == 0 && done == wal_segment_size)
+		return true;
+	unlink(to);
+	return false;
+}
+
+const char *
+walspeed_fetch_job_deliver(WalspeedFetchJob *job, const char *path, int64 patience_ns)
+{
+	int64		deadline_ns = walspeed_now_ns() + patience_ns;
+	FetchOutcome outcome;
+	char		staged[MAXPGPATH];
+
+	while (!reap(job, false, &outcome))
+	{
+		if (walspeed_now_ns() > deadline_ns)
+			return "the command took too long";
+
+		/* To signals and to observers, this is PostgreSQL's wait for its own call. */
+		pgstat_report_wait_start(WAIT_EVENT_RESTORE_COMMAND);
+		PreRestoreCommand();
+		pg_usleep(POLL_US);
+		PostRestoreCommand();
+		pgstat_report_wait_end();
+	}
+
+	switch (outcome)
+	{
+		case FETCH_DONE:
+			staged_path(job, staged);
+			if (rename(staged, path) == 0 || (errno == EXDEV && copy_segment(staged, path)))
+				return NULL;
+			return "the file could not be moved to " XLOGDIR;
+		case FETCH_COMMAND_FAILED:
+			return "the command failed";
+		case FETCH_NOT_WHOLE:
+			return "the command did not deliver the whole segment as a regular file";
+		case FETCH_NOT_SYNCED:
+			return "the file could not be synced";
+		default:
+			return "its process was killed";
+	}
+}
+
+void
+walspeed_fetch_job_cancel(const WalspeedFetchJob *job)
+{
+	if (job->supervisor > 0)
+	{
+		kill(job->supervisor, SIGTERM);
+		kill(job->supervisor, SIGCONT);
+	}
+}
+
+void
+walspeed_fetch_job_release(WalspeedFetchJob *job)
+{
+	FetchOutcome outcome;
+
+	if (job->supervisor > 0)
+		reap(job, true, &outcome);
+	rmtree(job->directory, true);
+}

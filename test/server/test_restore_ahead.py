@@ -1,0 +1,449 @@
+"""walspeed.restore_ahead: a guess may save time, but never changes what recovery does."""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from server.support import MB, promote, reload, row_count, wait_for_exit, wait_until
+from walspeed_bench import builds, snapshot
+from walspeed_bench.cluster import Cluster, give_to_server_user, make_server_dir, scratch_dir
+
+ROWS_A_SEGMENT = 250
+ROWS = 16 * ROWS_A_SEGMENT
+AHEAD = 4
+
+# A test's lines run before the copy. They may use $who, $f, $p and $n, the segment's place in
+# the archive, and these functions.
+SCRIPT = """\
+f=$1 p=$2 here=${{0%/*}} archive={archive}
+case $p in pg_wal/*) who=own ;; *) who=ahead ;; esac
+case $f in *.history) n=-1 ;; *) n=$((0x${{f#????????????????}} - {first})) ;; esac
+echo "$who $n $f $3" >>"$here/calls"
+ahead() {{ [ $who = ahead ] && [ $n "$@" ]; }}
+copy() {{ cp "$archive/$f" "$p"; }}
+zero() {{ dd if=/dev/zero of="$p" bs=512 seek=$1 count=$2 conv=notrunc status=none; }}
+hang() {{ trap '' TERM; sleep 1000 & echo $$ $! >>"$here/hung"; wait; }}
+await() {{ until grep -qs "$1" "$here/$2"; do sleep 0.02; done; }}
+{lines}
+copy
+"""
+
+
+class Archive(NamedTuple):
+    backup: Path
+    directory: Path
+    segments: list
+
+
+class Call(NamedTuple):
+    who: str
+    place: int
+    name: str
+    restart: str
+
+
+def insert(cluster, segments):
+    rows = segments * ROWS_A_SEGMENT
+    cluster.sql("INSERT INTO t SELECT n, repeat('x', 4000) FROM generate_series(1, %s) n", [rows])
+
+
+@pytest.fixture(scope="module")
+def archive():
+    """A backup, and WAL that has its first commit in segment 7 and a switch in segment 13."""
+    with scratch_dir() as work, Cluster(builds.bindir("check"), work) as server:
+        server.init("--no-sync", "--wal-segsize=1")
+        server.configure({"fsync": False, "autovacuum": False, "wal_keep_size": "1GB"})
+        server.start()
+        server.sql("CREATE EXTENSION walspeed; CREATE TABLE t (id int, filler text STORAGE PLAIN)")
+        server.tool("pg_basebackup", "-D", work / "backup", "-cfast", "--no-sync", "-Xnone")
+        [first] = re.findall(r"START WAL.*file (\w+)", (work / "backup/backup_label").read_text())
+        insert(server, 6)
+        server.sql("SELECT pg_create_restore_point('early')")
+        insert(server, 6)
+        server.sql("SELECT pg_switch_wal()")
+        insert(server, 4)
+        last = server.scalar("SELECT pg_walfile_name(pg_switch_wal() - 1)")
+        names = [
+            name for name in snapshot.segments(server.data / "pg_wal") if first <= name <= last
+        ]
+        server.stop()
+        directory = make_server_dir(work / "archive")
+        for name in names:
+            (server.data / "pg_wal" / name).rename(directory / name)
+        yield Archive(work / "backup", directory, names)
+
+
+class Restoring(Cluster):
+    """The backup, with a restore_command that records its calls."""
+
+    def __init__(self, work, archive, build):
+        super().__init__(builds.bindir(build), work)
+        self.archive = archive
+        snapshot.mirror(archive.backup, self.data)
+
+    def use_command(self, lines="", folder='l\'été "%p" $x'):
+        self.here = make_server_dir(self.work / folder)
+        script = self.here / "restore"
+        first = int(self.archive.segments[0][16:], 16)
+        directory = shlex.quote(str(self.archive.directory))
+        script.write_text(SCRIPT.format(archive=directory, first=first, lines=lines))
+        give_to_server_user(script)
+        quoted = shlex.quote(str(script)).replace("%", "%%")
+        self.configure({"restore_command": f"exec sh {quoted} %f %p %r"})
+
+    def calls(self, who=None):
+        """Those for segments, in order."""
+        lines = map(str.split, (self.here / "calls").read_text().splitlines())
+        calls = [Call(by, int(place), *rest) for by, place, *rest in lines]
+        return [call for call in calls if call.place >= 0 and who in (None, call.who)]
+
+    def places(self, who=None):
+        return [call.place for call in self.calls(who)]
+
+    def hung(self):
+        file = self.here / "hung"
+        return [int(pid) for pid in file.read_text().split()] if file.exists() else []
+
+    def staged(self, pattern="*"):
+        return list((self.data / "base" / "pgsql_tmp").glob(pattern))
+
+    def fetched_ahead(self):
+        return self.scalar("SELECT segments_fetched_ahead FROM pg_stat_walspeed_replay")
+
+    def restored(self):
+        return re.findall(r'restored log file "(\w{24})"', self.log_text())
+
+    def wait_for_rows(self, rows=ROWS):
+        wait_until(lambda: row_count(self) == rows, "the standby has every row")
+
+    def assert_recovered(self, rows=ROWS):
+        wait_until(lambda: not self.scalar("SELECT pg_is_in_recovery()"), "recovery has ended")
+        assert row_count(self) == rows
+        assert self.staged() == []
+        assert not any(map(is_alive, self.hung()))
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except OSError:
+        return False
+
+
+def startup_pid(server):
+    return server.scalar("SELECT pid FROM pg_stat_activity WHERE backend_type = 'startup'")
+
+
+@pytest.fixture
+def make_restoring(work, memory, archive):
+    """make_restoring(lines, settings, standby=, build=, source=): not yet started."""
+
+    def make(lines="", settings=None, *, standby=False, build="check", source=archive):
+        place = work / f"restoring{len(list(work.glob('restoring*')))}"
+        server = servers.enter_context(Restoring(place, source, build))
+        signal_file = server.data / ("standby.signal" if standby else "recovery.signal")
+        signal_file.touch()
+        give_to_server_user(signal_file)
+        server.use_command(lines)
+        own = {"walspeed.restore_ahead": AHEAD, "wal_retrieve_retry_interval": "20ms"}
+        server.configure(own | (settings or {}))
+        return server
+
+    with ExitStack() as servers:
+        yield make
+
+
+@pytest.fixture
+def recover(make_restoring):
+    """Like make_restoring, but runs recovery to its end and checks the outcome."""
+
+    def run(*arguments, rows=ROWS, **options):
+        server = make_restoring(*arguments, **options)
+        server.start()
+        server.assert_recovered(rows)
+        return server
+
+    return run
+
+
+@pytest.fixture
+def hold(make_restoring):
+    """hold(lines): a standby that stays at the first commit, with four fetches begun."""
+
+    def run(lines=""):
+        # The small buffer keeps replay from reading the next segment early.
+        settings = {"recovery_min_apply_delay": "1d", "wal_decode_buffer_size": "64kB"}
+        server = make_restoring(lines, settings, standby=True)
+        server.start()
+        delayed = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'RecoveryApplyDelay'"
+        wait_until(lambda: server.sql(delayed), "replay is held")
+        wait_until(lambda: {8, 9, 10, 11} <= set(server.places("ahead")), "the fetches have begun")
+        return server
+
+    return run
+
+
+def wait_for_staged_files(server, count=AHEAD):
+    def whole():
+        return [file for file in server.staged("*/*") if file.stat().st_size == MB]
+
+    wait_until(lambda: len(whole()) == count, "the files are staged")
+
+
+def test_segments_are_fetched_at_once_and_restored_as_by_stock(recover, archive):
+    server = recover('ahead -eq 6 && await "ahead 9" calls')
+    stock = recover(build="stock")
+    assert server.restored() == stock.restored()
+    assert "could not fetch" not in server.log_text()
+
+    # But for the first few, and the last, which the end of recovery reads again.
+    last = len(archive.segments) - 1
+    assert sorted(place for place in server.places() if 3 <= place < last) == [*range(3, last)]
+    assert server.fetched_ahead() == last - 2
+    assert sorted(place for place in server.places("ahead") if place > last + AHEAD) == []
+
+
+@pytest.mark.parametrize("settings", [{"walspeed.restore_ahead": 0}, {"walspeed.replay": False}])
+def test_when_off_the_calls_are_those_of_stock(recover, settings):
+    assert recover("", settings).calls() == recover(build="stock").calls()
+
+
+def test_it_is_off_by_default(cluster):
+    assert cluster.tool("postgres", "-C", "walspeed.restore_ahead") == "0\n"
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
+NOT_WHOLE = "the command did not deliver the whole segment"
+
+
+@pytest.mark.parametrize(
+    ("harm", "reason"),
+    [
+        ("copy; exit 1", "the command failed"),
+        slow("exit 127", "the command failed"),
+        ("kill -TERM $$", "the command failed"),
+        slow("kill -QUIT 0", "the command failed"),
+        ('copy; sleep 1000 & echo $! >"$here/hung"; kill -KILL $PPID', "its process was killed"),
+        slow("true", NOT_WHOLE),
+        slow('copy; truncate -s -1 "$p"', NOT_WHOLE),
+        ('copy; truncate -s +1 "$p"', NOT_WHOLE),
+        ("copy; zero 1024 1024", NOT_WHOLE),
+        ("copy; zero 2047 1", NOT_WHOLE),
+        slow("copy; zero 1001 1", NOT_WHOLE),
+        ('cp "$archive/$(ls "$archive" | sed -n 3p)" "$p"', NOT_WHOLE),
+        slow('ln -s "$archive/$f" "$p"', NOT_WHOLE),
+        slow('mkfifo "$p"', NOT_WHOLE),
+        ("hang", "the command took too long"),
+    ],
+)
+def test_a_bad_fetch_leaves_the_decision_to_the_usual_call(recover, archive, harm, reason):
+    server = recover(f"if ahead -eq 5; then {harm}; exit; fi")
+    assert 5 in server.places("own")
+    assert f'could not fetch "{archive.segments[5]}" ahead: {reason}' in server.log_text()
+    assert max(server.places("ahead")) > 12  # fetching ahead resumed
+
+
+def test_fetches_that_always_fail_at_most_double_the_calls(recover, archive):
+    server = recover("ahead -ge 0 && exit 1")
+    assert server.fetched_ahead() == 0
+    assert 0 < len(server.calls("ahead")) <= len(archive.segments)
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [
+        ('copy; truncate -s 1000 "$p"', "has wrong size: 1000 instead of 1048576"),
+        slow("exit 127", "from archive: command not found"),
+    ],
+)
+def test_a_lasting_fault_stops_recovery_with_the_message_of_stock(make_restoring, harm, message):
+    server = make_restoring(f"if [ $n = 5 ]; then {harm}; exit; fi")
+    server.start(wait=False)
+    wait_for_exit(server)
+    assert re.search(f"FATAL: .*{message}", server.log_text())
+    assert [call.who for call in server.calls() if call.place == 5] == ["ahead", "own"]
+    assert server.staged() == []
+
+
+def test_the_usual_call_never_runs_beside_a_fetch(recover):
+    server = recover(
+        """
+        exec 9>"$here/lock"
+        if ahead -eq 6 && [ ! -e "$here/hung" ]; then flock 9; hang; fi
+        if ahead -eq 5; then await . hung; exit 1; fi
+        [ $who = ahead ] || flock --nonblock 9 || exit 1
+        """
+    )
+    assert server.hung()
+
+
+def test_what_a_command_leaves_running_is_ended(recover):
+    server = recover('if ahead -ge 0; then sleep 1000 & echo $! >>"$here/hung"; fi')
+    assert len(server.hung()) > server.fetched_ahead() > 0
+
+
+def test_a_recovery_target_ends_the_fetches_beyond_it(recover):
+    target = {
+        "recovery_target_name": "early",
+        "recovery_target_action": "promote",
+        "wal_decode_buffer_size": "64kB",
+    }
+    lines = "ahead -eq 9 && hang; ahead -eq 7 && await . hung"
+    assert recover(lines, target, rows=6 * ROWS_A_SEGMENT).hung()
+
+
+def test_promotion_ends_the_fetches(hold, archive):
+    end = len(archive.segments)
+    server = hold(f"ahead -gt {end} && hang; ahead -eq {end} && await . hung")
+    promote(server)
+    server.assert_recovered()
+    assert server.hung()
+
+
+@pytest.mark.parametrize("how", ["fast", "immediate", "kill"])
+def test_no_command_outlives_the_startup_process_and_stock_carries_on(hold, how):
+    server = hold("ahead -ge 10 && hang")
+    wait_until(lambda: len(server.hung()) == 4, "two commands hang")
+    wait_for_staged_files(server, 2)
+    if how == "kill":
+        os.kill(startup_pid(server), signal.SIGKILL)
+        wait_for_exit(server)
+    else:
+        server.stop(how)
+    wait_until(lambda: not any(map(is_alive, server.hung())), "the commands have gone")
+    assert bool(server.staged()) == (how != "fast")
+
+    server.bindir = builds.bindir("stock")
+    server.start({"recovery_min_apply_delay": 0})
+    server.wait_for_rows()
+    assert server.staged() == []
+    assert "unexpected file" not in server.log_text()
+
+
+def test_a_shutdown_does_not_wait_for_the_fetch_that_replay_needs(make_restoring):
+    server = make_restoring("ahead -eq 5 && hang")
+    server.start()
+    wait_until(
+        lambda: server.hung() and server.archive.segments[4] in server.restored(), "it hangs"
+    )
+    server.stop()
+    assert not any(map(is_alive, server.hung()))
+    assert server.staged() == []
+
+
+def test_a_reloaded_command_discards_what_the_old_one_fetched(hold):
+    server = hold()
+    wait_for_staged_files(server)
+    server.use_command(folder="new")
+    server.configure({"recovery_min_apply_delay": 0})
+    reload(server)
+    server.wait_for_rows()
+    assert {8, 9, 10, 11} <= set(server.places())
+
+
+def test_a_reload_turns_it_off(hold):
+    server = hold()
+    server.configure({"walspeed.restore_ahead": 0, "recovery_min_apply_delay": 0})
+    reload(server)
+    server.wait_for_rows()
+    assert max(server.places("ahead")) == 11
+    assert {8, 9, 10, 11} <= set(server.places("own"))
+    assert server.staged() == []
+
+
+def test_a_standby_that_has_caught_up_makes_no_extra_calls(make_restoring):
+    server = make_restoring('[ $n -le "$(cat "$here/last")" ] || exit 1', standby=True)
+    last = server.here / "last"
+
+    def release(place):
+        last.with_suffix(".new").write_text(str(place))
+        last.with_suffix(".new").rename(last)
+
+    def await_polls(place):
+        wait_until(lambda: server.places("own").count(place) >= 3, "the standby is polling")
+
+    release(7)
+    server.start()
+    await_polls(8)
+    fetches = server.calls("ahead")
+    for place in (8, 9, 10):
+        release(place)
+        await_polls(place + 1)
+    assert server.calls("ahead") == fetches != []
+    assert server.staged() == []
+
+
+def test_a_fetch_is_told_of_no_later_restartpoint_than_the_usual_call(recover, archive):
+    assert {call.restart for call in recover().calls("ahead")} == {archive.segments[0]}
+
+
+def test_recovery_leaves_a_timeline_that_the_archive_has_more_of(recover, work, archive):
+    target = {"recovery_target_name": "early", "recovery_target_action": "promote"}
+    branch = recover("", target, rows=6 * ROWS_A_SEGMENT)
+    insert(branch, 7)
+    last = branch.scalar("SELECT pg_walfile_name(pg_switch_wal() - 1)")
+    both = archive._replace(directory=work / "both")
+    snapshot.mirror(archive.directory, both.directory)
+    for file in (branch.data / "pg_wal").glob("00000002*"):
+        if file.name <= last:
+            give_to_server_user(Path(shutil.copy(file, both.directory)))
+
+    server = recover(rows=13 * ROWS_A_SEGMENT, source=both)
+    fetched = {call.name for call in server.calls("ahead")}
+    assert archive.segments[8] in fetched - set(server.restored())
+    assert last in fetched
+    assert (
+        server.restored()
+        == recover(rows=13 * ROWS_A_SEGMENT, source=both, build="stock").restored()
+    )
+
+
+def test_pg_wal_may_be_on_another_file_system(make_restoring, memory):
+    server = make_restoring()
+    snapshot.mirror(server.data / "pg_wal", memory / "wal")
+    shutil.rmtree(server.data / "pg_wal")
+    (server.data / "pg_wal").symlink_to(memory / "wal")
+    if memory.stat().st_dev == server.data.stat().st_dev:
+        pytest.skip("the scratch directory is in /dev/shm")
+    server.start()
+    server.assert_recovered()
+    assert server.fetched_ahead() > 10
+
+
+def test_recovery_goes_on_with_nowhere_to_stage(make_restoring):
+    server = make_restoring()
+    (server.data / "base" / "pgsql_tmp").touch()
+    server.start()
+    server.assert_recovered()
+    assert "to fetch WAL ahead: Not a directory" in server.log_text()
+
+
+def test_staged_files_are_not_in_pg_wal_nor_in_a_backup_nor_in_a_rewind(hold, recover, work):
+    server = hold()
+    wait_for_staged_files(server)
+    assert set(os.listdir(server.data / "pg_wal")) == {
+        *server.archive.segments[:8],
+        "archive_status",
+        "summaries",
+    }
+
+    server.tool("pg_basebackup", "-D", work / "copy", "-cfast", "--no-sync", "-Xnone")
+    assert list((work / "copy").rglob("RECOVERYXLOG")) == []
+
+    early = {"recovery_target": "immediate", "recovery_target_action": "promote"}
+    diverged = recover("", early, rows=0)
+    diverged.stop()
+    server.tool(
+        "pg_rewind", "-D", diverged.data, "--no-sync", f"--source-server=host={server.host}"
+    )
+    assert (diverged.data / "backup_label").exists()
+    assert list(diverged.data.rglob("RECOVERYXLOG")) == []
