@@ -1,0 +1,79 @@
+"""Histories, recorded once for all of a run's workers, and clusters that replay them."""
+
+import fcntl
+import itertools
+import os
+import pickle
+import shutil
+from contextlib import ExitStack
+
+import pytest
+from replay import accounts, everything
+from rigs import history
+from rigs.replayer import Replayer
+from walspeed_bench import builds
+from walspeed_bench.cluster import Cluster
+
+NO_IMAGES = {"full_page_writes": False}
+
+# Each history's script, settings, and whether it has data checksums.
+HISTORIES = {
+    "images": (everything, {}, True),
+    "no-images": (everything, NO_IMAGES, True),
+    "no-checksums": (everything, {"wal_compression": "lz4", "wal_level": "logical"}, False),
+    "checked": (everything, {"wal_consistency_checking": "all", "wal_compression": "lz4"}, True),
+    "accounts": (accounts, {}, True),
+    "accounts-no-images": (accounts, NO_IMAGES, True),
+}
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """once(name, make): what make(path) returned, in whichever worker asked first."""
+    root = tmp_path_factory.getbasetemp()
+    shared = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "replay"
+    shared.mkdir(exist_ok=True)
+
+    def get(name, make):
+        result = shared / f"{name}.pickle"
+        with (shared / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not result.exists():
+                shutil.rmtree(shared / name, ignore_errors=True)
+                result.write_bytes(pickle.dumps(make(shared / name)))
+        return pickle.loads(result.read_bytes())
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def recorded(once):
+    """recorded(name): one of HISTORIES."""
+
+    def get(name):
+        story, settings, checksums = HISTORIES[name]
+        arguments = story.prepare, story.script, settings
+        return once(name, lambda path: history.record(path, *arguments, checksums=checksums))
+
+    return get
+
+
+@pytest.fixture
+def make_replayer(work, recorded, make_simdisk):
+    """make_replayer(history or its name, start, build=, disk=): a Replayer, not started.
+
+    This depends on make_simdisk so that servers stop before their disks are taken down.
+    """
+    paths = (work / f"replay{number}" for number in itertools.count())
+
+    def make(what, start, *, build="check", disk=None):
+        data = disk.path / "data" if disk else None
+        cluster = clusters.enter_context(Cluster(builds.bindir(build), next(paths), data=data))
+        replayer = Replayer(cluster, recorded(what) if isinstance(what, str) else what, start)
+        cluster.configure({"shared_buffers": "2MB", "fsync": disk is not None})
+        if disk:
+            disk.sync()
+        return replayer
+
+    with ExitStack() as clusters:
+        yield make

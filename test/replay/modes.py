@@ -1,0 +1,59 @@
+"""The ways in which replay can be set up, and the counters that show each to have been used."""
+
+import os
+import random
+from typing import NamedTuple
+
+import pytest
+
+HINT = {"walspeed.replay_reads": "hint"}
+ASYNC = {"walspeed.replay_reads": "async"}
+DIRECT = {"debug_io_direct": "data"}
+URING = {"io_method": "io_uring"}
+SYNC = {"io_method": "sync"}
+NO_SLOT = {"max_worker_processes": 0}
+OFF = {"walspeed.replay": False}
+
+HELPED = "decoded_ahead buffers_freed written_by_cleaner"
+
+
+class Mode(NamedTuple):
+    settings: dict
+    moved: str
+    still: str = ""
+
+    def assert_used(self, totals):
+        assert [name for name in ["records", *self.moved.split()] if not totals[name]] == [], totals
+        assert [name for name in self.still.split() if totals[name]] == [], totals
+
+
+MODES = {
+    "auto": Mode({}, HELPED, "async_reads"),
+    "roomy": Mode({"shared_buffers": "128MB"}, "decoded_ahead"),
+    "hint": Mode(HINT, f"hints {HELPED}", "async_reads"),
+    "worker": Mode(ASYNC, f"async_reads {HELPED}", "hints"),
+    "io_uring": Mode(ASYNC | URING, f"async_reads {HELPED}", "hints"),
+    "sync": Mode(ASYNC | SYNC, "hints", "async_reads"),
+    "direct-worker": Mode(DIRECT | ASYNC, f"async_reads {HELPED}", "hints"),
+    "direct-io_uring": Mode(DIRECT | ASYNC | URING, f"async_reads {HELPED}", "hints"),
+    "direct-sync": Mode(DIRECT | ASYNC | SYNC, HELPED, "hints async_reads"),
+    "tiny": Mode(ASYNC | {"shared_buffers": "128kB"}, "decoded_ahead"),
+    "no-slot": Mode(ASYNC | NO_SLOT, "async_reads written_by_startup", HELPED),
+    "few-files": Mode(ASYNC | {"max_files_per_process": 64}, f"async_reads {HELPED}"),
+    "no-prefetch": Mode(ASYNC | {"recovery_prefetch": False}, HELPED, "hints async_reads"),
+    "no-depth": Mode(HINT | {"maintenance_io_concurrency": 0}, HELPED, "hints async_reads"),
+}
+
+
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
+def cases(short, everything):
+    """All of them, with those that are not in `short` left to the long run."""
+    return [*short, *(long(*case) for case in everything if case not in short)]
+
+
+def chance(name):
+    """Random choices that only WALSPEED_SEED changes."""
+    return random.Random(f"{name} {os.environ.get('WALSPEED_SEED', '')}")
