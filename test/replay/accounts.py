@@ -1,15 +1,17 @@
-"""The script of a plain history: rows changed all over one table, and no checkpoint.
+"""The script of a plain history: rows changed all over one table.
 
 With no VACUUM in it, a build with assertions replays it to the same bytes as stock.
 """
 
 from replay.everything import ACCOUNT_TABLE, scatter
+from replay.views import install_views
 
 ROUNDS = 60
 
 
 def prepare(cluster):
     cluster.sql(ACCOUNT_TABLE)
+    install_views(cluster)
     cluster.sql("CREATE TABLE journal (id int, note text)")
     cluster.sql("VACUUM FREEZE")
 
@@ -24,3 +26,4 @@ def script(cluster, notes):
         cluster.sql(scatter(step))
         cluster.sql("INSERT INTO journal SELECT generate_series(1, 100), repeat('j', 1000)")
     notes["total"] = total(cluster)
+    cluster.sql("CHECKPOINT")

@@ -7,14 +7,21 @@ from typing import NamedTuple
 import pytest
 
 HINT = {"walspeed.replay_reads": "hint"}
-ASYNC = {"walspeed.replay_reads": "async"}
+# Left to itself, a small pool allows only a read or two in flight.
+ASYNC = {"walspeed.replay_reads": "async", "io_max_concurrency": 16}
 DIRECT = {"debug_io_direct": "data"}
 URING = {"io_method": "io_uring"}
 SYNC = {"io_method": "sync"}
 NO_SLOT = {"max_worker_processes": 0}
+NO_IMAGES = {"full_page_writes": False}
 OFF = {"walspeed.replay": False}
 
-HELPED = "decoded_ahead buffers_freed written_by_cleaner"
+HAS_DECODER = len(os.sched_getaffinity(0)) > 1
+DECODED = "decoded_ahead" if HAS_DECODER else ""
+HELPED = f"{DECODED} buffers_freed written_by_cleaner"
+
+# A fault shows in an attempt or two. The limit is only for a test that has gone blind.
+MOST_ATTEMPTS = 10
 
 
 class Mode(NamedTuple):
@@ -29,7 +36,7 @@ class Mode(NamedTuple):
 
 MODES = {
     "auto": Mode({}, HELPED, "async_reads"),
-    "roomy": Mode({"shared_buffers": "128MB"}, "decoded_ahead"),
+    "roomy": Mode({"shared_buffers": "128MB"}, DECODED),
     "hint": Mode(HINT, f"hints {HELPED}", "async_reads"),
     "worker": Mode(ASYNC, f"async_reads {HELPED}", "hints"),
     "io_uring": Mode(ASYNC | URING, f"async_reads {HELPED}", "hints"),
@@ -37,7 +44,7 @@ MODES = {
     "direct-worker": Mode(DIRECT | ASYNC, f"async_reads {HELPED}", "hints"),
     "direct-io_uring": Mode(DIRECT | ASYNC | URING, f"async_reads {HELPED}", "hints"),
     "direct-sync": Mode(DIRECT | ASYNC | SYNC, HELPED, "hints async_reads"),
-    "tiny": Mode(ASYNC | {"shared_buffers": "128kB"}, "decoded_ahead"),
+    "tiny": Mode(ASYNC | {"shared_buffers": "128kB"}, DECODED),
     "no-slot": Mode(ASYNC | NO_SLOT, "async_reads written_by_startup", HELPED),
     "few-files": Mode(ASYNC | {"max_files_per_process": 64}, f"async_reads {HELPED}"),
     "no-prefetch": Mode(ASYNC | {"recovery_prefetch": False}, HELPED, "hints async_reads"),
@@ -57,3 +64,15 @@ def cases(short, everything):
 def chance(name):
     """Random choices that only WALSPEED_SEED changes."""
     return random.Random(f"{name} {os.environ.get('WALSPEED_SEED', '')}")
+
+
+def with_fault(fault):
+    return {"walspeed.debug_fault": fault}
+
+
+def assert_harm_unless_none(fault, attempt):
+    """attempt() returns the harm done, if any."""
+    if fault == "none":
+        assert not attempt()
+    else:
+        assert any(attempt() for _ in range(MOST_ATTEMPTS)), f"{fault} went unnoticed"

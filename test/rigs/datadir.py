@@ -1,9 +1,10 @@
 """What a data directory holds, page by page, and where two of them differ."""
 
 import hashlib
+import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from walspeed_bench.cluster import Cluster
@@ -87,6 +88,13 @@ def relation_files(cluster: Cluster) -> list[Path]:
     tops = (cluster.data / top for top in ("base", "global", "pg_tblspc"))
     paths = (path for top in tops for path in _walk(cluster.data, top))
     return [path for path in paths if _RELATION.fullmatch(path.name) and path.is_file()]
+
+
+def write_back(files: Iterable[Path]) -> None:
+    """Makes the files durable, as the kernel is free to do at any moment."""
+    for file in files:
+        with file.open("rb") as handle:
+            os.fsync(handle.fileno())
 
 
 def pages_ahead_of_min_recovery_point(cluster: Cluster) -> list[str]:

@@ -22,7 +22,7 @@ Start = Literal["crash", "rerun", "archive", "standby"]
 READY = "database system is ready to accept connections"
 
 # It waits for as long as the segment is held.
-_RESTORE = "while [ -e {0}/held/%f ]; do : >{0}/waiting; sleep 0.01; done; cp {0}/archive/%f %p"
+_RESTORE = "while [ -e {0}/held/%f ]; do : >{0}/wanted/%f; sleep 0.01; done; cp {0}/archive/%f %p"
 _TOTALS = re.compile(r"walspeed: replay done: .*\n.*DETAIL: +(.*)")
 
 
@@ -32,6 +32,16 @@ def totals(log: str) -> Counter[str]:
     for line in _TOTALS.findall(log):
         sums.update({name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", line)})
     return sums
+
+
+def redo_messages(log: str) -> list[str]:
+    """What PostgreSQL's own code said during redo, less what varies from run to run."""
+    text = re.sub(r".*walspeed.*\n(.*DETAIL: .*\n)?|.*redo in progress.*\n", "", log)
+    found = re.findall(r"((?:LOG|WARNING|ERROR|FATAL|PANIC|DETAIL|CONTEXT): .*)", text)
+    messages = [re.sub(r" system usage: .*| \(PID \d+\)", "", message) for message in found]
+    first = next(at for at, message in enumerate(messages) if "redo starts at" in message)
+    ends = (at for at, each in enumerate(messages) if re.search("redo done|startup process", each))
+    return messages[first : next(ends) + 1]
 
 
 def children(cluster: Cluster, title: str) -> list[int]:
@@ -54,6 +64,7 @@ class Replayer:
         else:
             self.wal = make_server_dir(cluster.work / "archive")
             make_server_dir(cluster.work / "held")
+            make_server_dir(cluster.work / "wanted")
             (cluster.data / f"{'standby' if start == 'standby' else 'recovery'}.signal").touch()
             restore = _RESTORE.format(shlex.quote(str(cluster.work)))
             cluster.configure({"restore_command": f"{restore} 2>/dev/null", "hot_standby": False})
@@ -115,15 +126,17 @@ class Replayer:
         return found
 
     def hold(self, position: int) -> None:
-        """restore_command will not return the segment with that position until `release`."""
-        (self.cluster.work / "held" / segment_name(position)).touch()
+        """restore_command will wait for the release of each segment from that position on."""
+        for segment in self.history.segments():
+            if segment.name >= segment_name(position):
+                (self.cluster.work / "held" / segment.name).touch()
 
     def wait_until_held(self) -> None:
-        waiting = self.cluster.work / "waiting"
-        waiting.unlink(missing_ok=True)
-        if not self.wait(waiting.exists):
+        earliest = min((self.cluster.work / "held").iterdir())
+        if not self.wait((self.cluster.work / "wanted" / earliest.name).exists):
             raise self.cluster.error("recovery ended before the segment that was held")
 
-    def release(self) -> None:
-        """Releases the earliest segment that is held."""
-        min((self.cluster.work / "held").iterdir()).unlink()
+    def release(self, count: int | None = None) -> None:
+        """Releases so many of the earliest segments that are held, or all."""
+        for held in sorted((self.cluster.work / "held").iterdir())[:count]:
+            held.unlink()

@@ -41,7 +41,7 @@ def private_bytes(pid):
     return int(_status(pid, "RssAnon")) * KB
 
 
-def _stop_if_idle(pid):
+def stop_if_idle(pid):
     """Anywhere but in the wait for its latch, it might hold a lock."""
     os.kill(pid, signal.SIGSTOP)
     wait_until(lambda: _status(pid, "State") == "T", "the process has stopped")
@@ -55,7 +55,7 @@ def _stop_if_idle(pid):
 def worker_stopped(cluster):
     """The worker does nothing during the block, and nobody stands in for it."""
     pid = wait_until(lambda: worker_pid(cluster), "the worker runs")
-    wait_until(lambda: _stop_if_idle(pid), "the worker is idle")
+    wait_until(lambda: stop_if_idle(pid), "the worker is idle")
     try:
         yield
     finally:

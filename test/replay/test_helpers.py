@@ -1,0 +1,112 @@
+"""Replay does not depend on its background workers, and leaves none behind."""
+
+import os
+import re
+import signal
+import time
+
+import pytest
+from replay.modes import ASYNC, HAS_DECODER, long
+from rigs.datadir import differences
+from rigs.history import SEGMENT
+from rigs.replayer import children, totals
+from server.processes import stop_if_idle
+from server.support import wait_until
+
+CLEANER, DECODER = "walspeed cleaner", "walspeed decoder"
+needs_decoder = pytest.mark.skipif(not HAS_DECODER, reason="the decoder needs a second processor")
+either_helper = pytest.mark.parametrize("title", [CLEANER, pytest.param(DECODER, marks=needs_decoder)])
+
+
+@pytest.fixture
+def held(make_replayer):
+    """held(settings): archive recovery that waits for its third segment."""
+
+    def make(settings):
+        replayer = make_replayer("accounts", "archive")
+        replayer.hold(replayer.history.start + 2 * SEGMENT)
+        replayer.launch(settings)
+        replayer.wait_until_held()
+        return replayer
+
+    return make
+
+
+@pytest.fixture
+def finish_as_stock(once, make_replayer):
+    def reference(_):
+        replayer = make_replayer("accounts", "archive", build="stock")
+        replayer.to_end()
+        return replayer.snapshot()
+
+    def finish(replayer):
+        replayer.release()
+        replayer.finish()
+        assert differences(once("accounts-by-stock", reference), replayer.snapshot()) == []
+
+    return finish
+
+
+def pid_of(replayer, title):
+    return wait_until(lambda: children(replayer.cluster, title), f"the {title} runs")[0]
+
+
+@either_helper
+def test_a_terminated_helper_is_started_again(held, finish_as_stock, title):
+    replayer = held(ASYNC)
+    pid = pid_of(replayer, title)
+    replayer.release(2)  # so that it has work in hand
+    os.kill(pid, signal.SIGTERM)
+    wait_until(lambda: pid not in children(replayer.cluster, title), "it has exited")
+
+    # Only redo starts it, so redo must go on, slowly enough for the WAL to last.
+    for _ in replayer.history.segments():
+        if children(replayer.cluster, title):
+            break
+        replayer.release(1)
+        time.sleep(1)
+    assert children(replayer.cluster, title)
+    finish_as_stock(replayer)
+    assert replayer.log().count("redo starts at") == 1
+
+
+@either_helper
+def test_after_a_helper_is_killed_recovery_runs_without_helpers(held, finish_as_stock, title):
+    replayer = held(ASYNC)
+    pid = pid_of(replayer, title)
+    replayer.release(2)
+    os.kill(pid, signal.SIGKILL)
+    replayer.wait(lambda: replayer.log().count("walspeed: replay on") == 2)
+    finish_as_stock(replayer)
+
+    assert "no helpers, because one crashed" in re.findall("replay on: .*", replayer.log())[1]
+    counters = totals(replayer.log())
+    assert counters["records"] > 0
+    assert counters["decoded_ahead"] == counters["buffers_freed"] == 0
+
+
+@needs_decoder
+def test_redo_does_not_wait_for_a_decoder_that_is_stuck(held, finish_as_stock):
+    replayer = held(ASYNC)
+    pid = pid_of(replayer, DECODER)
+    wait_until(lambda: stop_if_idle(pid), "the decoder is idle")
+    replayer.release()
+    replayer.wait(lambda: "redo done" in replayer.log())
+    os.kill(pid, signal.SIGCONT)
+    finish_as_stock(replayer)
+
+
+@pytest.mark.parametrize("setting", [{}, long({"io_workers": 3})], ids=["unset", "set"])
+def test_workers_are_there_during_recovery_only(held, setting):
+    replayer = held(ASYNC | setting)
+    cluster = replayer.cluster
+    pid_of(replayer, CLEANER)
+    if setting:
+        assert len(children(cluster, "io worker")) == 3
+    else:
+        wait_until(lambda: len(children(cluster, "io worker")) > 3, "there are more I/O workers")
+
+    replayer.release()
+    assert replayer.wait_for_end()
+    wait_until(lambda: len(children(cluster, "io worker")) == 3, "they are retired")
+    wait_until(lambda: not children(cluster, CLEANER) + children(cluster, DECODER), "helpers exit")
