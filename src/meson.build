@@ -13,7 +13,7 @@ walspeed_common_sources = files(
   'os/pmem_sim.c',
 )
 
-# The *_access.c files are not listed: PostgreSQL's files include them.
+# No *_access.c is listed: the PostgreSQL file that it is named after includes it.
 backend_sources += walspeed_common_sources + files(
   'commit/blank.c',
   'commit/choice.c',
@@ -42,6 +42,7 @@ backend_sources += walspeed_common_sources + files(
   'commit/segment_file.c',
   'commit/stale_page.c',
   'commit/windows.c',
+  'core/commit_waits.c',
   'core/settings.c',
   'core/stats.c',
   'core/worker.c',
@@ -71,5 +72,11 @@ backend_sources += walspeed_common_sources + files(
   'replay/stats.c',
   'replay/wal_file.c',
   'replay/window.c',
+  'skip/census.c',
+  'skip/crosscheck.c',
+  'skip/lookup.c',
+  'skip/persist.c',
+  'skip/skip.c',
+  'skip/skip_policy.c',
   'walspeed.c',
 )

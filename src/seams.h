@@ -13,6 +13,7 @@
 
 #include "access/xlogreader.h"
 #include "catalog/pg_control.h"
+#include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
 #include "utils/guc.h"
 
@@ -127,5 +128,17 @@ extern int	walspeed_window_buffer_size(int setting);
 extern XLogRecord *walspeed_window_next(XLogReaderState *reader, char **errmsg);
 extern void walspeed_window_reset(XLogReaderState *reader);
 extern void walspeed_window_report(void);
+
+/* skip/lookup.c */
+extern void walspeed_buffer_mapped(const BufferTag *tag);
+extern void walspeed_buffer_unmapped(const BufferTag *tag);
+extern bool walspeed_drop_relations(SMgrRelation *rels, int nrels);
+extern bool walspeed_drop_tails(SMgrRelation rel, const ForkNumber *forks, int nforks,
+								const BlockNumber *firsts);
+extern bool walspeed_flush_relation(Relation relation);
+
+/* skip/skip.c */
+extern void walspeed_skip_begin(void);
+extern bool walspeed_skip_commit(void);
 
 #endif							/* WALSPEED_SEAMS_H */

@@ -15,12 +15,14 @@
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/ring/attach.h"
 #include "walspeed/commit/segment.h"
+#include "walspeed/core/commit_waits.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/core/worker.h"
 #include "walspeed/os/pmem_sim.h"
 #include "walspeed/replay/replay.h"
 #include "walspeed/seams.h"
+#include "walspeed/skip/skip.h"
 
 /*
  * "postgres -C" gets this far and through walspeed_shmem_size(), perhaps beside
@@ -40,6 +42,8 @@ walspeed_shmem_size(void)
 	Size		size = walspeed_stats_shmem_size();
 
 	size = add_size(size, walspeed_worker_shmem_size());
+	size = add_size(size, walspeed_commit_waits_shmem_size());
+	size = add_size(size, walspeed_skip_shmem_size());
 	size = add_size(size, walspeed_segment_shmem_size());
 	size = add_size(size, walspeed_choice_shmem_size());
 	size = add_size(size, walspeed_replay_shmem_size());
@@ -52,6 +56,8 @@ walspeed_shmem_init(void)
 {
 	walspeed_stats_shmem_init();
 	walspeed_worker_shmem_init();
+	walspeed_commit_waits_shmem_init();
+	walspeed_skip_shmem_init();
 	walspeed_segment_shmem_init();
 	walspeed_choice_shmem_init();
 	walspeed_engine_shmem_init();
@@ -70,4 +76,5 @@ walspeed_startup(const ControlFileData *control)
 	if (walspeed_engine && walspeed_engine->startup)
 		walspeed_engine->startup();
 	walspeed_choice_announce();
+	walspeed_skip_announce();
 }

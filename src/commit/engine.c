@@ -21,6 +21,7 @@
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/prealloc.h"
 #include "walspeed/commit/xlog_access.h"
+#include "walspeed/core/commit_waits.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/seams.h"
@@ -159,6 +160,7 @@ void
 walspeed_flush(XLogRecPtr upto)
 {
 	bool		is_commit = walspeed_engine_is_committing();
+	int64		began_ns = walspeed_commit_wait_begin();
 	XLogRecPtr	ready;
 
 	if (is_commit && !walspeed_engine->delays_commits && walspeed_engine_commit_delay() > 0)
@@ -166,7 +168,10 @@ walspeed_flush(XLogRecPtr upto)
 	ready = walspeed_xlog_wait_insertions(upto);
 	walspeed_engine->flush(Min(upto, ready), ready);
 	if (is_commit)
+	{
 		walspeed_count(WALSPEED_COMMITS, 1);
+		walspeed_commit_wait_end(began_ns);
+	}
 }
 
 /* On return, all flushed WAL is durable in its segments. */

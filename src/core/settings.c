@@ -64,6 +64,11 @@ static const struct config_enum_entry fault_options[] = {
 	{"no_scrub", WALSPEED_FAULT_NO_SCRUB, false},
 	{"no_scrub_flush", WALSPEED_FAULT_NO_SCRUB_FLUSH, false},
 	{"no_salvage_flush", WALSPEED_FAULT_NO_SALVAGE_FLUSH, false},
+	{"no_load_sync", WALSPEED_FAULT_NO_LOAD_SYNC, false},
+	{"no_load_log", WALSPEED_FAULT_NO_LOAD_LOG, false},
+	{"log_truncated", WALSPEED_FAULT_LOG_TRUNCATED, false},
+	{"low_bound", WALSPEED_FAULT_LOW_BOUND, false},
+	{"file_size_bound", WALSPEED_FAULT_FILE_SIZE_BOUND, false},
 	{"no_store_fence", WALSPEED_FAULT_NO_STORE_FENCE, false},
 	{"own_lines_only", WALSPEED_FAULT_OWN_LINES_ONLY, false},
 	{"no_segment_zeroing", WALSPEED_FAULT_NO_SEGMENT_ZEROING, false},
@@ -86,6 +91,7 @@ static const struct config_enum_entry fault_options[] = {
 
 static const char *const tunable_names[WALSPEED_NUM_TUNABLES] = {
 	[WALSPEED_TUNE_COMMIT_DELAY] = "commit_delay",
+	[WALSPEED_TUNE_WAL_SKIP_THRESHOLD] = "wal_skip_threshold",
 	[WALSPEED_TUNE_WAL_SYNC_METHOD] = "wal_sync_method",
 	[WALSPEED_TUNE_WAL_WRITER_FLUSH_AFTER] = "wal_writer_flush_after",
 	[WALSPEED_TUNE_MAINTENANCE_IO_CONCURRENCY] = "maintenance_io_concurrency",

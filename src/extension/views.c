@@ -21,6 +21,7 @@
 #include "walspeed/core/stats.h"
 #include "walspeed/replay/helpers.h"
 #include "walspeed/replay/stats.h"
+#include "walspeed/skip/skip.h"
 
 PG_MODULE_MAGIC_EXT(.name = "walspeed",.version = PG_VERSION);
 
@@ -70,6 +71,7 @@ Datum
 pg_stat_get_walspeed(PG_FUNCTION_ARGS)
 {
 	Row			row = null_row(fcinfo);
+	int64		break_even = walspeed_skip_break_even_bytes();
 
 	set_column(&row, "engine", TEXTOID,
 			   CStringGetTextDatum(walspeed_engine ? walspeed_engine->name : "stock"));
@@ -92,6 +94,8 @@ pg_stat_get_walspeed(PG_FUNCTION_ARGS)
 		set_column(&row, "ring_bytes", INT8OID, Int64GetDatum(backlog.capacity));
 		set_column(&row, "ring_used_bytes", INT8OID, Int64GetDatum(backlog.used));
 	}
+	if (break_even >= 0)
+		set_column(&row, "skip_break_even_bytes", INT8OID, Int64GetDatum(break_even));
 	for (int i = 0; i < WALSPEED_NUM_COUNTERS; i++)
 		set_column(&row, walspeed_counter_names[i], INT8OID,
 				   Int64GetDatum(pg_atomic_read_u64(walspeed_counter(i))));

@@ -27,7 +27,15 @@ CREATE FUNCTION pg_stat_get_walspeed(
     OUT ring_stalls bigint,
     OUT ring_bytes bigint,
     OUT ring_used_bytes bigint,
-    OUT drained_lsn pg_lsn)
+    OUT drained_lsn pg_lsn,
+    OUT skip_break_even_bytes bigint,
+    OUT skip_logged_relations bigint,
+    OUT skip_logged_bytes bigint,
+    OUT skip_synced_relations bigint,
+    OUT skip_synced_bytes bigint,
+    OUT skip_trials bigint,
+    OUT buffer_lookups bigint,
+    OUT buffer_scans bigint)
 AS 'MODULE_PATHNAME'
 LANGUAGE C VOLATILE PARALLEL RESTRICTED;
 

@@ -1,0 +1,27 @@
+/*-------------------------------------------------------------------------
+ *
+ * commit_waits.h
+ *	  How long commits wait for their flush.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_COMMIT_WAITS_H
+#define WALSPEED_COMMIT_WAITS_H
+
+typedef struct WalspeedCommitWaits
+{
+	uint64		commits;
+	uint64		wait_ns;
+} WalspeedCommitWaits;
+
+extern Size walspeed_commit_waits_shmem_size(void);
+extern void walspeed_commit_waits_shmem_init(void);
+
+/* Around a commit's flush. The second takes what the first returned. */
+extern int64 walspeed_commit_wait_begin(void);
+extern void walspeed_commit_wait_end(int64 began_ns);
+
+/* Running totals of the waits that other processes have finished. */
+extern WalspeedCommitWaits walspeed_commit_waits_of_others(void);
+
+#endif							/* WALSPEED_COMMIT_WAITS_H */

@@ -1,0 +1,184 @@
+/*-------------------------------------------------------------------------
+ *
+ * lookup.c
+ *	  Finds a small relation's buffers without scanning the pool.
+ *
+ * Outside recovery, PostgreSQL scans every buffer header to drop or flush a
+ * relation, since it cannot tell which blocks to look up. The census can. Each
+ * seam here returns false to leave the work to that scan.
+ *
+ * Like the scan, a look-up relies on the caller's lock to keep other processes
+ * from loading more of the relation, and to order their earlier loads before it.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xlogutils.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "storage/shmem.h"
+#include "utils/rel.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/core/stats.h"
+#include "walspeed/seams.h"
+#include "walspeed/skip/bufmgr_access.h"
+#include "walspeed/skip/crosscheck.h"
+#include "walspeed/skip/lookup.h"
+
+/* Set up with the buffer pool, or never, so it has seen every buffer. */
+static WalspeedCensus census;
+
+/* Whatever escapes to PostgreSQL's way of writing WAL escapes from this folder too. */
+static bool
+census_is_wanted(void)
+{
+	return walspeed_engine_setting != WALSPEED_ENGINE_STOCK && IsPostmasterEnvironment;
+}
+
+Size
+walspeed_lookup_shmem_size(void)
+{
+	return census_is_wanted() ? walspeed_census_size(NBuffers) : 0;
+}
+
+void
+walspeed_lookup_shmem_init(void)
+{
+	bool		found;
+
+	if (census_is_wanted())
+		walspeed_census_init(&census,
+							 ShmemInitStruct("walspeed census", walspeed_census_size(NBuffers), &found),
+							 NBuffers);
+}
+
+/* Redo knows the sizes of its files, and PostgreSQL looks up by those. */
+bool
+walspeed_lookup_enabled(void)
+{
+	return census.cells != NULL && !InRecovery;
+}
+
+void
+walspeed_buffer_mapped(const BufferTag *tag)
+{
+	if (census.cells != NULL)
+		walspeed_census_add(&census, BufTagGetRelFileLocator(tag), BufTagGetForkNum(tag), tag->blockNum);
+}
+
+void
+walspeed_buffer_unmapped(const BufferTag *tag)
+{
+	if (census.cells != NULL)
+		walspeed_census_remove(&census, BufTagGetRelFileLocator(tag), BufTagGetForkNum(tag), tag->blockNum);
+}
+
+WalspeedResidence
+walspeed_lookup_residence(RelFileLocator locator)
+{
+	WalspeedResidence residence = walspeed_census_read(&census, locator);
+
+	if (WALSPEED_FAULT(LOW_BOUND) && residence.end[MAIN_FORKNUM] > 0)
+		residence.end[MAIN_FORKNUM]--;
+	return residence;
+}
+
+uint64
+walspeed_lookup_count(const WalspeedResidence *residence)
+{
+	uint64		lookups = 0;
+
+	for (ForkNumber fork = 0; fork <= MAX_FORKNUM; fork++)
+		lookups += residence->end[fork];
+	return lookups;
+}
+
+/* A look-up costs next to nothing beside a write, and puts the writes in order. */
+bool
+walspeed_lookup_pays(uint64 lookups, uint64 hits)
+{
+	bool		pays = lookups <= walspeed_bufmgr_scan_cost() + 2 * hits;
+
+	walspeed_count(pays ? WALSPEED_BUFFER_LOOKUPS : WALSPEED_BUFFER_SCANS, 1);
+	return pays;
+}
+
+/* For DropRelationsAllBuffers(). None of the relations is temporary. */
+bool
+walspeed_drop_relations(SMgrRelation *rels, int nrels)
+{
+	WalspeedResidence *residences;
+	uint64		lookups = 0;
+	bool		pays;
+
+	if (!walspeed_lookup_enabled())
+		return false;
+
+	/* Kept, because another relation in the same cell may raise the bound. */
+	residences = palloc_array(WalspeedResidence, nrels);
+	for (int i = 0; i < nrels; i++)
+	{
+		residences[i] = walspeed_lookup_residence(rels[i]->smgr_rlocator.locator);
+		if (WALSPEED_FAULT(FILE_SIZE_BOUND))
+			residences[i].end[MAIN_FORKNUM] =
+				smgrexists(rels[i], MAIN_FORKNUM) ? smgrnblocks(rels[i], MAIN_FORKNUM) : 0;
+		lookups += walspeed_lookup_count(&residences[i]);
+	}
+
+	pays = walspeed_lookup_pays(lookups, 0);
+	if (pays)
+	{
+		for (int i = 0; i < nrels; i++)
+			for (ForkNumber fork = 0; fork <= MAX_FORKNUM; fork++)
+				walspeed_bufmgr_drop_range(rels[i], fork, 0, residences[i].end[fork]);
+		walspeed_crosscheck_dropped(rels, nrels);
+	}
+	pfree(residences);
+	return pays;
+}
+
+/* For DropRelationBuffers(), in a critical section. The relation is not temporary. */
+bool
+walspeed_drop_tails(SMgrRelation rel, const ForkNumber *forks, int nforks, const BlockNumber *firsts)
+{
+	WalspeedResidence residence;
+	uint64		lookups = 0;
+
+	if (!walspeed_lookup_enabled())
+		return false;
+
+	residence = walspeed_lookup_residence(rel->smgr_rlocator.locator);
+	for (int i = 0; i < nforks; i++)
+		lookups += Max(residence.end[forks[i]], firsts[i]) - firsts[i];
+	if (!walspeed_lookup_pays(lookups, 0))
+		return false;
+
+	for (int i = 0; i < nforks; i++)
+	{
+		walspeed_bufmgr_drop_range(rel, forks[i], firsts[i], residence.end[forks[i]]);
+		walspeed_crosscheck_truncated(rel, forks[i], firsts[i]);
+	}
+	return true;
+}
+
+/* For FlushRelationBuffers(). The relation is not temporary. */
+bool
+walspeed_flush_relation(Relation relation)
+{
+	SMgrRelation rel = RelationGetSmgr(relation);
+	WalspeedResidence residence;
+
+	/* That function does not insist on the lock. */
+	if (!walspeed_lookup_enabled() || !CheckRelationLockedByMe(relation, AccessExclusiveLock, false))
+		return false;
+
+	residence = walspeed_lookup_residence(rel->smgr_rlocator.locator);
+	if (!walspeed_lookup_pays(walspeed_lookup_count(&residence), 0))
+		return false;
+
+	for (ForkNumber fork = 0; fork <= MAX_FORKNUM; fork++)
+		walspeed_bufmgr_flush_range(rel, fork, 0, residence.end[fork]);
+	walspeed_crosscheck_flushed(&rel, 1);
+	return true;
+}

@@ -1,0 +1,28 @@
+/*-------------------------------------------------------------------------
+ *
+ * lookup.h
+ *	  Finds a small relation's buffers without scanning the pool.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_LOOKUP_H
+#define WALSPEED_LOOKUP_H
+
+#include "walspeed/skip/census.h"
+
+extern Size walspeed_lookup_shmem_size(void);
+extern void walspeed_lookup_shmem_init(void);
+
+/* False where PostgreSQL's own code is to run. The rest needs it to be true. */
+extern bool walspeed_lookup_enabled(void);
+
+/* Holds for as long as nobody brings more of the relation's blocks into the pool. */
+extern WalspeedResidence walspeed_lookup_residence(RelFileLocator locator);
+
+/* The look-ups that it takes to find all of those buffers. */
+extern uint64 walspeed_lookup_count(const WalspeedResidence *residence);
+
+/* Chooses between look-ups, of which "hits" will find a page to write, and a scan. */
+extern bool walspeed_lookup_pays(uint64 lookups, uint64 hits);
+
+#endif							/* WALSPEED_LOOKUP_H */

@@ -1,0 +1,36 @@
+/*-------------------------------------------------------------------------
+ *
+ * persist.h
+ *	  The two ways to make durable a relation that has skipped WAL.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_PERSIST_H
+#define WALSPEED_PERSIST_H
+
+#include "storage/smgr.h"
+#include "walspeed/skip/census.h"
+#include "walspeed/skip/skip_policy.h"
+
+/* A relation that this transaction created or rewrote, as it is at commit. */
+typedef struct WalspeedNewRel
+{
+	SMgrRelation smgr;
+	BlockNumber nblocks[MAX_FORKNUM + 1];	/* InvalidBlockNumber if no fork */
+	WalspeedResidence residence;
+	WalspeedBulk bulk;
+	bool		truncated;
+
+	/* The plan. Without a sync, all of its blocks must be logged. */
+	bool		sync;
+	uint64		log_blocks;
+} WalspeedNewRel;
+
+/* Fills in all but the plan. */
+extern void walspeed_persist_survey(WalspeedNewRel *rel, RelFileLocator locator, bool truncated);
+
+/* These carry out the plans. The first adds the time of its steps to step_us. */
+extern void walspeed_persist_sync(const WalspeedNewRel *rels, int nrels, double *step_us);
+extern void walspeed_persist_log(const WalspeedNewRel *rels, int nrels);
+
+#endif							/* WALSPEED_PERSIST_H */

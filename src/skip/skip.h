@@ -1,0 +1,21 @@
+/*-------------------------------------------------------------------------
+ *
+ * skip.h
+ *	  Commits a transaction whose new relations have skipped WAL.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_SKIP_H
+#define WALSPEED_SKIP_H
+
+extern Size walspeed_skip_shmem_size(void);
+extern void walspeed_skip_shmem_init(void);
+extern void walspeed_skip_announce(void);
+
+/*
+ * The size from which this session would sync a lone new relation, or -1 if
+ * none skips WAL or PostgreSQL's own code decides.
+ */
+extern int64 walspeed_skip_break_even_bytes(void);
+
+#endif							/* WALSPEED_SKIP_H */

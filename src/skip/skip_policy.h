@@ -1,0 +1,113 @@
+/*-------------------------------------------------------------------------
+ *
+ * skip_policy.h
+ *	  What logging and syncing new relations cost, and which to do. Pure arithmetic.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_SKIP_POLICY_H
+#define WALSPEED_SKIP_POLICY_H
+
+/* Class n has relations of 2^n blocks or more, and the last one is always synced. */
+#define WALSPEED_SIZE_CLASSES 32
+
+/* A trial logs up to this many blocks, and syncs about this many files. */
+#define WALSPEED_TRIAL_BLOCKS 512
+#define WALSPEED_TRIAL_FILES 16
+
+/* Some relations, taken together. */
+typedef struct WalspeedBulk
+{
+	uint64		files;			/* forks that exist */
+	uint64		blocks;
+	uint64		buffered;		/* of those blocks, the ones in shared buffers */
+} WalspeedBulk;
+
+/* What a transaction has to make durable, and in what circumstances. */
+typedef struct WalspeedLoad
+{
+	WalspeedBulk truncated;		/* must be synced */
+	WalspeedBulk by_size[WALSPEED_SIZE_CLASSES];
+
+	/*
+	 * No threshold above stock's is chosen that would log more than wal_limit
+	 * blocks in all.
+	 */
+	uint64		stock_threshold;
+	uint64		wal_limit;
+
+	double		bystanders;		/* other commits in progress, on average */
+} WalspeedLoad;
+
+typedef enum WalspeedBranch
+{
+	WALSPEED_BRANCH_LOG,
+	WALSPEED_BRANCH_SYNC,
+	WALSPEED_NUM_BRANCHES,
+} WalspeedBranch;
+
+/* The parts of a commit that are timed. */
+typedef enum WalspeedStep
+{
+	WALSPEED_STEP_WRITE,		/* finding dirty buffers and writing them */
+	WALSPEED_STEP_DRAIN,		/* starting write-back, and the first fsync */
+	WALSPEED_STEP_SYNC,			/* the other fsyncs */
+	WALSPEED_STEP_LOG,			/* logging pages, and the commit's flush */
+	WALSPEED_NUM_STEPS,
+} WalspeedStep;
+
+/* What a commit did, and what that took. */
+typedef struct WalspeedOutcome
+{
+	WalspeedBulk done[WALSPEED_NUM_BRANCHES];
+	double		step_us[WALSPEED_NUM_STEPS];
+	double		bystanders;
+	double		delay_us[WALSPEED_NUM_BRANCHES];	/* added to other commits */
+} WalspeedOutcome;
+
+/* A step's time is the sum of its terms, each a price times a quantity. */
+typedef enum WalspeedTerm
+{
+	WALSPEED_TERM_WRITE_PAGE,
+	WALSPEED_TERM_DRAIN_ONCE,
+	WALSPEED_TERM_DRAIN_FILE,
+	WALSPEED_TERM_DRAIN_PAGE,
+	WALSPEED_TERM_SYNC_FILE,
+	WALSPEED_TERM_LOG_ONCE,
+	WALSPEED_TERM_LOG_PAGE,
+	WALSPEED_TERM_LOG_READ,		/* of a page that is not in a buffer */
+	WALSPEED_NUM_TERMS,
+} WalspeedTerm;
+
+typedef struct WalspeedCostModel
+{
+	double		price_us[WALSPEED_NUM_TERMS];
+	double		doubt[WALSPEED_NUM_TERMS];	/* variance of the price's logarithm */
+
+	/* While a branch is at work, other commits take 1 + this times as long. */
+	double		drag[WALSPEED_NUM_BRANCHES];
+
+	WalspeedBulk tried;			/* the largest samples of trials so far */
+	double		credit_us;		/* time that the next trial may waste */
+} WalspeedCostModel;
+
+extern void walspeed_skip_model_init(WalspeedCostModel *model);
+
+extern void walspeed_bulk_add(WalspeedBulk *sum, const WalspeedBulk *bulk);
+extern void walspeed_load_add(WalspeedLoad *load, const WalspeedBulk *relation, bool truncated);
+
+/* Relations of fewer blocks than the result are to be logged, unless truncated. */
+extern uint64 walspeed_skip_threshold(const WalspeedCostModel *model, const WalspeedLoad *load);
+
+/* The fewest blocks at which one file, all in buffers, is synced if added to this load. */
+extern uint64 walspeed_skip_break_even(const WalspeedCostModel *model, const WalspeedLoad *empty);
+
+/* Should this commit also try a sample of the other branch? If so, it is charged for. */
+extern bool walspeed_skip_claim_trial(WalspeedCostModel *model, const WalspeedLoad *load,
+									  uint64 threshold);
+
+extern double walspeed_skip_predict(const WalspeedCostModel *model, WalspeedStep step,
+									const WalspeedBulk *bulk);
+extern void walspeed_skip_learn(WalspeedCostModel *model, const WalspeedOutcome *outcome);
+
+#endif							/* WALSPEED_SKIP_POLICY_H */
