@@ -277,7 +277,8 @@ plan_by_cost(WalspeedNewRel *rels, int nrels)
 	threshold = walspeed_skip_threshold(&model, &load);
 	plan_by_threshold(rels, nrels, threshold);
 
-	if (walspeed_skip_claim_trial(&model, &load, threshold))
+	current.outcome.trial = walspeed_skip_claim_trial(&model, &load, threshold);
+	if (current.outcome.trial)
 	{
 		store_model(&model);
 		add_trial(rels, nrels);

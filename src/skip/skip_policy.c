@@ -323,6 +323,7 @@ walspeed_skip_learn(WalspeedCostModel *model, const WalspeedOutcome *outcome)
 		if (usual_us > 0 && outcome->done[branch].blocks > 0)
 			model->drag[branch] += DRAG_GAIN *
 				(clamp(outcome->delay_us[branch] / usual_us, -1, MAX_DRAG) - model->drag[branch]);
-		model->credit_us += TRIAL_BUDGET * branch_us[branch];
+		if (!outcome->trial)
+			model->credit_us += TRIAL_BUDGET * branch_us[branch];
 	}
 }

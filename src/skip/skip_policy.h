@@ -60,6 +60,7 @@ typedef enum WalspeedStep
 typedef struct WalspeedOutcome
 {
 	WalspeedBulk done[WALSPEED_NUM_BRANCHES];
+	bool		trial;
 	double		step_us[WALSPEED_NUM_STEPS];
 	double		bystanders;
 	double		delay_us[WALSPEED_NUM_BRANCHES];	/* added to other commits */
