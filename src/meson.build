@@ -74,6 +74,7 @@ backend_sources += walspeed_common_sources + files(
   'replay/window.c',
   'skip/census.c',
   'skip/crosscheck.c',
+  'skip/flush.c',
   'skip/lookup.c',
   'skip/persist.c',
   'skip/skip.c',

@@ -21,26 +21,30 @@ walspeed_bufmgr_drop_range(SMgrRelation smgr, ForkNumber fork, BlockNumber first
 	FindAndDropRelationBuffers(smgr->smgr_rlocator.locator, fork, end, first);
 }
 
-/* Returns the block's buffer, pinned, if it has one that is dirty. */
-static BufferDesc *
-walspeed_pin_if_dirty(BufferTag *tag)
+BufferDesc *
+walspeed_bufmgr_pin_if_dirty(SMgrRelation smgr, ForkNumber fork, BlockNumber block)
 {
-	uint32		hash = BufTableHashCode(tag);
-	LWLock	   *partition = BufMappingPartitionLock(hash);
 	BufferDesc *dirty = NULL;
+	BufferTag	tag;
+	uint32		hash;
+	LWLock	   *partition;
 	int			id;
 
+	InitBufferTag(&tag, &smgr->smgr_rlocator.locator, fork, block);
+	hash = BufTableHashCode(&tag);
+	partition = BufMappingPartitionLock(hash);
 	ReservePrivateRefCountEntry();
 	ResourceOwnerEnlarge(CurrentResourceOwner);
 
 	/* While this lock is held, the buffer cannot go to another block. */
 	LWLockAcquire(partition, LW_SHARED);
-	id = BufTableLookup(tag, hash);
+	id = BufTableLookup(&tag, hash);
 	if (id >= 0)
 	{
 		BufferDesc *buffer = GetBufferDescriptor(id);
 		uint32		state = LockBufHdr(buffer);
 
+		/* Pinned this way, it does not count as used. */
 		if ((state & BM_VALID) && (state & BM_DIRTY))
 		{
 			PinBuffer_Locked(buffer);
@@ -51,23 +55,4 @@ walspeed_pin_if_dirty(BufferTag *tag)
 	}
 	LWLockRelease(partition);
 	return dirty;
-}
-
-/* A buffer stays dirty while another process writes it, and FlushBuffer() waits for that. */
-void
-walspeed_bufmgr_flush_range(SMgrRelation smgr, ForkNumber fork, BlockNumber first, BlockNumber end)
-{
-	for (BlockNumber block = first; block < end; block++)
-	{
-		BufferTag	tag;
-		BufferDesc *buffer;
-
-		InitBufferTag(&tag, &smgr->smgr_rlocator.locator, fork, block);
-		if ((buffer = walspeed_pin_if_dirty(&tag)) == NULL)
-			continue;
-		LWLockAcquire(BufferDescriptorGetContentLock(buffer), LW_SHARED);
-		FlushBuffer(buffer, smgr, IOOBJECT_RELATION, IOCONTEXT_NORMAL);
-		LWLockRelease(BufferDescriptorGetContentLock(buffer));
-		UnpinBuffer(buffer);
-	}
 }

@@ -65,11 +65,12 @@ static void
 scan_for_relations(SMgrRelation *rels, int nrels, uint32 flag)
 {
 	RelFileLocator *locators = palloc_array(RelFileLocator, nrels);
+	Forbidden	forbidden = {locators, nrels, InvalidForkNumber, 0, flag};
 
 	for (int i = 0; i < nrels; i++)
 		locators[i] = rels[i]->smgr_rlocator.locator;
 	qsort(locators, nrels, sizeof(RelFileLocator), compare_locators);
-	scan_pool(&(Forbidden) {locators, nrels, InvalidForkNumber, 0, flag});
+	scan_pool(&forbidden);
 	pfree(locators);
 }
 
@@ -88,7 +89,9 @@ walspeed_crosscheck_dropped(SMgrRelation *rels, int nrels)
 void
 walspeed_crosscheck_truncated(SMgrRelation rel, ForkNumber fork, BlockNumber first)
 {
-	scan_pool(&(Forbidden) {&rel->smgr_rlocator.locator, 1, fork, first, BM_TAG_VALID});
+	Forbidden	forbidden = {&rel->smgr_rlocator.locator, 1, fork, first, BM_TAG_VALID};
+
+	scan_pool(&forbidden);
 }
 
 #endif							/* USE_ASSERT_CHECKING */

@@ -24,6 +24,7 @@
 #include "walspeed/seams.h"
 #include "walspeed/skip/bufmgr_access.h"
 #include "walspeed/skip/crosscheck.h"
+#include "walspeed/skip/flush.h"
 #include "walspeed/skip/lookup.h"
 
 /* Set up with the buffer pool, or never, so it has seen every buffer. */
@@ -178,7 +179,7 @@ walspeed_flush_relation(Relation relation)
 		return false;
 
 	for (ForkNumber fork = 0; fork <= MAX_FORKNUM; fork++)
-		walspeed_bufmgr_flush_range(rel, fork, 0, residence.end[fork]);
+		walspeed_flush_blocks(rel, fork, 0, residence.end[fork]);
 	walspeed_crosscheck_flushed(&rel, 1);
 	return true;
 }

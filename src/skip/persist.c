@@ -18,13 +18,13 @@
 #include "storage/fd.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
-#include "walspeed/skip/bufmgr_access.h"
 #include "walspeed/skip/crosscheck.h"
+#include "walspeed/skip/flush.h"
 #include "walspeed/skip/lookup.h"
 #include "walspeed/skip/persist.h"
 
-/* Write-back starts after each run of this many blocks, so the disk works while we do. */
-#define RUN_BLOCKS 256
+/* Write-back starts after every so many blocks, so the disk works while we do. */
+#define WRITEBACK_BLOCKS 256
 
 typedef struct Stopwatch
 {
@@ -83,10 +83,10 @@ send_fork(const WalspeedNewRel *rel, ForkNumber fork, BlockNumber buffered_end, 
 
 	while (first < buffered_end)
 	{
-		BlockNumber end = first + Min(buffered_end - first, RUN_BLOCKS);
+		BlockNumber end = first + Min(buffered_end - first, WRITEBACK_BLOCKS);
 
 		CHECK_FOR_INTERRUPTS();
-		walspeed_bufmgr_flush_range(rel->smgr, fork, first, end);
+		walspeed_flush_blocks(rel->smgr, fork, first, end);
 		lap(watch, WALSPEED_STEP_WRITE);
 		start_writeback(rel, fork, first, end);
 		lap(watch, WALSPEED_STEP_DRAIN);

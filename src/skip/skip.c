@@ -9,6 +9,7 @@
  *
  * - skip_policy.c: the cost model
  * - persist.c: logging and syncing
+ * - flush.c: writing dirty buffers in runs
  * - lookup.c: a relation's buffers, found by look-up; also for drops and truncations
  * - census.c: the bound that tells which blocks to look up
  * - crosscheck.c: the scan that checks those look-ups
@@ -55,7 +56,8 @@ typedef struct Measurement
 	Moment		created;		/* its first new relation */
 	Moment		synced;			/* the end of the sync branch */
 	double		usual_wait_us;	/* of another commit, before ours began */
-	bool		awaits_flush;	/* the outcome lacks only the log branch's time */
+	bool		awaits_flush;	/* the outcome lacks only the log branch's
+								 * time */
 	WalspeedOutcome outcome;
 } Measurement;
 
@@ -341,7 +343,10 @@ walspeed_skip_commit(void)
 	else
 		plan_by_threshold(rels, nrels, threshold_setting());
 
-	/* In this order, no WAL is written behind the syncs and spoils both timings. */
+	/*
+	 * In this order, no WAL is written behind the syncs and spoils both
+	 * timings.
+	 */
 	walspeed_persist_sync(rels, nrels, current.outcome.step_us);
 	current.synced = now();
 	current.outcome.delay_us[WALSPEED_BRANCH_SYNC] = others_delay_us(&start, &current.synced);

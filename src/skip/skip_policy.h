@@ -83,7 +83,8 @@ typedef enum WalspeedTerm
 typedef struct WalspeedCostModel
 {
 	double		price_us[WALSPEED_NUM_TERMS];
-	double		doubt[WALSPEED_NUM_TERMS];	/* variance of the price's logarithm */
+	double		doubt[WALSPEED_NUM_TERMS];	/* variance of the price's
+											 * logarithm */
 
 	/* While a branch is at work, other commits take 1 + this times as long. */
 	double		drag[WALSPEED_NUM_BRANCHES];

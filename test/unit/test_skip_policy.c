@@ -80,7 +80,7 @@ logs(const WalspeedCostModel *model, const WalspeedLoad *load, uint64 blocks)
 }
 
 static WalspeedOutcome
-run(const Machine *machine, WalspeedBulk logged, WalspeedBulk synced, double noise)
+run(const Machine * machine, WalspeedBulk logged, WalspeedBulk synced, double noise)
 {
 	WalspeedOutcome outcome = {.done = {[WALSPEED_BRANCH_LOG] = logged,[WALSPEED_BRANCH_SYNC] = synced}};
 
@@ -102,7 +102,7 @@ total_us(WalspeedOutcome outcome)
 
 /* The time of the quicker branch. */
 static double
-best_us(const Machine *machine, uint64 count, uint64 blocks)
+best_us(const Machine * machine, uint64 count, uint64 blocks)
 {
 	return fmin(total_us(run(machine, tables(count, blocks), tables(0, 0), 1)),
 				total_us(run(machine, tables(0, 0), tables(count, blocks), 1)));
@@ -110,7 +110,7 @@ best_us(const Machine *machine, uint64 count, uint64 blocks)
 
 /* Commits equal tables as the server would, learns, and returns the time taken. */
 static double
-commit(WalspeedCostModel *model, const Machine *machine, uint64 count, uint64 blocks, double noise)
+commit(WalspeedCostModel *model, const Machine * machine, uint64 count, uint64 blocks, double noise)
 {
 	WalspeedLoad load = load_of(count, blocks);
 	uint64		threshold = walspeed_skip_threshold(model, &load);
