@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psycopg
 
-from . import builds, cases, commit, demo, interrupts, render
+from . import builds, cases, commit, demo, interrupts, load, load_cases, load_report, render
 from .cluster import ServerError
 from .errors import BenchError
 from .replay import command as replay
@@ -105,6 +105,16 @@ def _parser() -> argparse.ArgumentParser:
     _add_case_arguments(command, "tpcb or 'inserts/*/8'")
     _add_shared_arguments(command, rounds=5, seconds=2)
 
+    command = commands.add_parser(
+        "load",
+        help="measure bulk loads that skip WAL",
+        description="Measure bulk loads in interleaved runs. Defaults are in parentheses.",
+        epilog="A missed goal is reported, but does not change the exit status.",
+    )
+    command.set_defaults(action=_load)
+    _add_case_arguments(command, "truncate or '*/disk'")
+    _add_shared_arguments(command, rounds=5, seconds=1)
+
     command = commands.add_parser("demo", help="a minute's comparison, then a crash and recovery")
     command.set_defaults(action=_demo, set=[])
     _add_shared_arguments(command, rounds=demo.ROUNDS, seconds=demo.SECONDS)
@@ -143,6 +153,18 @@ def _commit(arguments: argparse.Namespace) -> None:
         print(json.dumps(asdict(report), indent=2))
     else:
         render.print_report(render.console(), report)
+
+
+def _load(arguments: argparse.Namespace) -> None:
+    chosen = load_cases.select(arguments.case)
+    if arguments.list:
+        load_report.print_cases(render.console(), chosen)
+        return
+    report = load.measure(chosen, _options(arguments))
+    if arguments.json:
+        print(json.dumps(asdict(report), indent=2))
+    else:
+        load_report.print_report(render.console(), report)
 
 
 def _demo(arguments: argparse.Namespace) -> None:

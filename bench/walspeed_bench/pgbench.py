@@ -1,5 +1,6 @@
 """Running pgbench and reading what it reports."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -50,6 +51,12 @@ def worst_latency_ms(log_lines: Iterable[str]) -> float:
             latencies_us.append(int(latency_us))
         seen.add(client)
     return max(latencies_us) / 1000
+
+
+def p99_latency_ms(log_lines: Iterable[str]) -> float:
+    """What 99% of the transactions in a --log took at most."""
+    latencies_us = sorted(int(line.split()[2]) for line in log_lines)
+    return latencies_us[math.ceil(len(latencies_us) * 0.99) - 1] / 1000
 
 
 def take_log(cluster: Cluster) -> list[str]:

@@ -125,6 +125,22 @@ def _comparison_cells(found: Comparison) -> list[str | Text]:
     return [*medians, _ratio(found.ratio), _verdict(found.goal, found.met)]
 
 
+def print_rows(out: Console, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = _table(None, *headings, left=len(headings))
+    for row in rows:
+        table.add_row(*row)
+    _print_table(out, table)
+
+
+def print_comparisons(out: Console, rows: Sequence[tuple[str, Comparison]]) -> None:
+    """A line for each comparison, under its case's name."""
+    headings = "case", "against", "unit", "that", "walspeed", "ratio (min..max)", "goal"
+    table = _table("Speed", *headings, left=3)
+    for name, found in rows:
+        table.add_row(name, found.against, found.unit, *_comparison_cells(found))
+    _print_table(out, table)
+
+
 def _speed_table(results: Sequence[Result]) -> Table:
     headings = "workload/disk/clients", "unit", "stock", "walspeed", "ratio (min..max)", "goal"
     table = _table("Speed", *headings, left=2)

@@ -100,7 +100,7 @@ class Report:
     cases: list[Result]
 
 
-def _compare(
+def compare(
     values: dict[str, list[float]], against: str, unit: str, goal: Goal | None
 ) -> Comparison:
     ours, theirs = values[WALSPEED], values[against]
@@ -123,18 +123,18 @@ def judge_load(
     best = max(delayed, key=lambda side: median(values[side]), default=None)
     others = []
     if case.rival:
-        others.append(_compare(values, case.rival.name, unit, case.rival.goal))
+        others.append(compare(values, case.rival.name, unit, case.rival.goal))
     if case.limit_goal:
         values[LIMIT] = [case.clients * 1e6 / latency for latency in write_latencies_us]
-        others.append(_compare(values, LIMIT, unit, case.limit_goal))
+        others.append(compare(values, LIMIT, unit, case.limit_goal))
     return LoadResult(
         name=case.name,
         description=case.description,
         medium=case.medium.value,
         clients=case.clients,
-        default=_compare(values, STOCK, unit, case.goal),
-        best_commit_delay=_compare(values, best, unit, LEVEL_WITH_BEST_DELAY) if best else None,
-        wal_per_commit=_compare(wal_bytes, STOCK, "bytes", WAL_VOLUME),
+        default=compare(values, STOCK, unit, case.goal),
+        best_commit_delay=compare(values, best, unit, LEVEL_WITH_BEST_DELAY) if best else None,
+        wal_per_commit=compare(wal_bytes, STOCK, "bytes", WAL_VOLUME),
         runs=list(runs),
         ring_medium=case.ring.value if case.ring else None,
         emulated=Medium.EMULATED in case.media,
