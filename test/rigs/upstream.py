@@ -4,11 +4,14 @@ import os
 import re
 import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from walspeed_bench import builds
 from walspeed_bench.cluster import Cluster, Settings, as_server_user, make_server_dir
+
+from rigs.replayer import totals
 
 _LINES_SHOWN = 120
 
@@ -44,6 +47,16 @@ def announcements(logs: Iterable[Path]) -> list[str]:
 def durable_writes(engine: str, logs: Iterable[Path]) -> list[int]:
     """What each server that ran the engine reported when it exited."""
     return [int(count) for count in _logged(rf"engine {engine} made (\d+) durable writes", logs)]
+
+
+def replays(logs: Iterable[Path]) -> Counter[str]:
+    """How many replays were "on" and "off" when they began, and how many were "done"."""
+    return Counter(_logged("replay (on|off|done):", logs))
+
+
+def replay_totals(logs: Iterable[Path]) -> Counter[str]:
+    """The counters of the replays that were done, added up."""
+    return sum((totals(log.read_text("utf-8", "replace")) for log in logs), Counter())
 
 
 def _run(

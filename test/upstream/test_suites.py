@@ -1,4 +1,4 @@
-"""PostgreSQL's own suites pass with fsync on, and the servers' logs show which engine ran."""
+"""PostgreSQL's own suites pass with fsync on, and the servers' logs show what of ours ran."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from replay.modes import ASYNC, HELPED, Mode
 from rigs import upstream
 from server.engines import engine_settings
 
@@ -13,6 +14,7 @@ from server.engines import engine_settings
 ANNOUNCED = {
     "stock": r"stock \(",
     "disk": r"disk \(chosen automatically\)",
+    "disk-async": r"disk \(chosen automatically\)",
     "mapped-emulated": r"mapped \(.*\): emulated persistent memory",
     "ring-emulated": r"ring \(.*, on emulated persistent memory",
     "ring-block": r"ring \(.*, on a block device",
@@ -48,6 +50,8 @@ def long_runs(suites, names):
 def settings_of(name, work, memory):
     if name in ("disk", "stock"):
         return {"walspeed.engine": "stock"} if name == "stock" else {}
+    if name == "disk-async":  # left to itself, replay reads nothing ahead from the page cache
+        return ASYNC
     settings = engine_settings(name, memory)
     if name == "ring-block":
         settings["walspeed.ring_directory"] = work / "rings"  # one for all nodes
@@ -60,6 +64,19 @@ def durable_writes(name, logs):
     assert announcements
     assert [line for line in announcements if not re.match(ANNOUNCED[name], line)] == []
     return upstream.durable_writes(name.partition("-")[0], logs)
+
+
+def replay_counts(name, logs, whole_suite):
+    """What replay did, once it is certain that it was ours. Few files have WAL for every path."""
+    replays, counters = upstream.replays(logs), upstream.replay_totals(logs)
+    assert replays["on"] > 0 and replays["off"] == 0, replays
+    paths = f"{HELPED} pages_extended_ahead written_at_end"
+    paths += " async_reads" if name == "disk-async" else ""
+    if whole_suite or replays["done"]:  # a standby that is never promoted logs no counters
+        Mode({}, paths if whole_suite else "").assert_used(counters)
+    return {"replays done": replays["done"]} | {
+        counter: counters[counter] for counter in ["records", *paths.split()]
+    }
 
 
 @pytest.mark.parametrize(
@@ -97,7 +114,7 @@ def test_tap_nodes_run_the_engine_with_fsync_on(work):
         ("recovery", "disk"),
         *long_runs(["subscription", "pg_rewind", "pg_basebackup"], ["disk"]),
         *long_runs(TAP_SUITES, ["mapped-emulated", "ring-emulated"]),
-        *long_runs(["recovery"], ["ring-block"]),
+        *long_runs(["recovery"], ["ring-block", "disk-async"]),
     ],
 )
 def test_tap(work, memory, tally, suite, name):
@@ -112,7 +129,8 @@ def test_tap(work, memory, tally, suite, name):
     prover = upstream.Prover(work, settings_of(name, work, memory), nodes)
     output = prover.prove(f"{suite}-{name}", directory, files, NEED_A_DRAIN if has_ring else ())
 
-    writes = durable_writes(name, list(prover.logs.glob("*.log")))
+    logs = list(prover.logs.glob("*.log"))
+    writes = durable_writes(name, logs)
     assert sum(writes) > 0
     totals = re.search(r"^Files=(\d+), Tests=(\d+),", output, re.MULTILINE)
     counts = {
@@ -122,4 +140,6 @@ def test_tap(work, memory, tally, suite, name):
         "server runs with the engine": len(writes),
         "durable writes": sum(writes),
     }
+    if suite == "recovery":
+        counts |= replay_counts(name, logs, "PROVE_TESTS" not in os.environ)
     tally(f"upstream {suite}, engine {name}", counts)
