@@ -32,6 +32,7 @@
 #include "common/file_utils.h"
 #include "libpq/pqsignal.h"
 #include "miscadmin.h"
+#include "nodes/pg_list.h"
 #include "postmaster/fork_process.h"
 #include "postmaster/startup.h"
 #include "storage/fd.h"
@@ -92,18 +93,65 @@ run_command(char *command)
 	return false;
 }
 
-/* Ends the rest of our process group. If that takes SIGKILL, we go with it. */
+/* Our children, but for daemons, which stock would leave running too. */
+static List *
+list_children(void)
+{
+	char		path[MAXPGPATH];
+	FILE	   *file;
+	List	   *children = NIL;
+	int			pid;
+
+	snprintf(path, sizeof(path), "/proc/self/task/%d/children", (int) getpid());
+	file = fopen(path, "r");
+	if (file == NULL)
+		return NIL;
+	while (fscanf(file, "%d", &pid) == 1)
+		if (getsid(pid) == getsid(0))
+			children = lappend_int(children, pid);
+	fclose(file);
+	return children;
+}
+
+/*
+ * Ends all that the command started, and waits until it has gone: a process that
+ * is still dying may hold a lock that PostgreSQL's own call needs. Orphans become
+ * our children, even those that left our group, as timeout(1) does.
+ */
 static void
-end_group(void)
+end_command(void)
 {
 	int64		deadline_ns = walspeed_now_ns() + GRACE_NS;
+	List	   *told = NIL;
 
 	kill(0, SIGTERM);
-	while (waitpid(0, NULL, WNOHANG) >= 0)
+	for (;; pg_usleep(POLL_US))
 	{
-		if (walspeed_now_ns() > deadline_ns)
+		bool		late = walspeed_now_ns() > deadline_ns;
+		List	   *children;
+
+		while (waitpid(-1, NULL, WNOHANG) > 0)
+			continue;
+		children = list_children();
+		if (children == NIL && waitpid(0, NULL, WNOHANG) < 0)
+			return;
+
+		/* Where the kernel lists no children, we can only go with our group. */
+		if (children == NIL && late)
 			kill(0, SIGKILL);
-		pg_usleep(POLL_US);
+		foreach_int(child, children)
+		{
+			pid_t		target = getpgid(child) == child ? -child : child;
+
+			if (late)
+				kill(target, SIGKILL);
+			else if (getpgid(child) != getpgrp() && !list_member_int(told, child))
+			{
+				kill(target, SIGTERM);
+				told = lappend_int(told, child);
+			}
+		}
+		list_free(children);
 	}
 }
 
@@ -151,7 +199,7 @@ supervise(pid_t parent, char *command, const char *path, const char *name, XLogS
 		return FETCH_KILLED;
 
 	succeeded = run_command(command);
-	end_group();
+	end_command();
 	return succeeded ? examine(path, segno, system_identifier) : FETCH_COMMAND_FAILED;
 }
 
@@ -185,7 +233,12 @@ walspeed_fetch_job_start(WalspeedFetchJob *job, const char *command,
 
 	job->supervisor = fork_process();
 	if (job->supervisor == 0)
-		_exit(supervise(parent, filled, path, name, segno));
+	{
+		FetchOutcome outcome = supervise(parent, filled, path, name, segno);
+
+		/* A postmaster that is PID 1 takes an orphan's status above 1 for a crash. */
+		_exit(getppid() == parent ? outcome : 1);
+	}
 	if (job->supervisor < 0)
 	{
 		ereport(LOG, errmsg("walspeed: could not fork a process to fetch WAL ahead: %m"));

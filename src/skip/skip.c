@@ -184,8 +184,12 @@ finish_measurement(XactEvent event, void *arg)
 		Moment		flushed = now();
 		WalspeedCostModel model = fetch_model();
 
-		current.outcome.step_us[WALSPEED_STEP_LOG] = (flushed.time_ns - current.synced.time_ns) / 1000.0;
-		current.outcome.delay_us[WALSPEED_BRANCH_LOG] = others_delay_us(&current.synced, &flushed);
+		/* An asynchronous commit leaves that cost to others, unseen. */
+		if (event == XACT_EVENT_PREPARE || synchronous_commit > SYNCHRONOUS_COMMIT_OFF)
+		{
+			current.outcome.step_us[WALSPEED_STEP_LOG] = (flushed.time_ns - current.synced.time_ns) / 1000.0;
+			current.outcome.delay_us[WALSPEED_BRANCH_LOG] = others_delay_us(&current.synced, &flushed);
+		}
 		walspeed_skip_learn(&model, &current.outcome);
 		store_model(&model);
 	}
@@ -239,7 +243,7 @@ plan_by_threshold(WalspeedNewRel *rels, int nrels, uint64 threshold)
  * them, and then logs some blocks of synced ones, which does not need doing.
  */
 static void
-add_trial(WalspeedNewRel *rels, int nrels)
+add_trial(WalspeedNewRel *rels, int nrels, uint64 most_blocks)
 {
 	uint64		synced_files = 0;
 	uint64		logged_blocks = 0;
@@ -256,11 +260,11 @@ add_trial(WalspeedNewRel *rels, int nrels)
 		}
 		logged_blocks += rels[i].log_blocks;
 	}
-	for (int i = 0; i < nrels && logged_blocks < WALSPEED_TRIAL_BLOCKS; i++)
+	for (int i = 0; i < nrels && logged_blocks < most_blocks; i++)
 	{
 		if (rels[i].sync && !rels[i].truncated)
 		{
-			rels[i].log_blocks = Min(rels[i].bulk.blocks, WALSPEED_TRIAL_BLOCKS - logged_blocks);
+			rels[i].log_blocks = Min(rels[i].bulk.blocks, most_blocks - logged_blocks);
 			logged_blocks += rels[i].log_blocks;
 		}
 	}
@@ -283,7 +287,7 @@ plan_by_cost(WalspeedNewRel *rels, int nrels)
 	if (current.outcome.trial)
 	{
 		store_model(&model);
-		add_trial(rels, nrels);
+		add_trial(rels, nrels, Min(WALSPEED_TRIAL_BLOCKS, load.wal_limit));
 		walspeed_count(WALSPEED_SKIP_TRIALS, 1);
 	}
 }

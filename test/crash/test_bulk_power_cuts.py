@@ -69,18 +69,21 @@ def test_each_branch_under_each_engine(make_loader, tally, engine, branch):
     cut_every_operation(make_loader(engine), branch, tally)
 
 
+def test_trials(make_loader, tally):
+    cut_every_operation(make_loader(), "measured", tally)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("fs", "branch", "settings"),
     [
-        ("ext4", "measured", {}),
         ("xfs", "sync", {}),
         ("btrfs", "sync", {}),
         ("ext4", "sync", {"debug_io_direct": "data"}),
         ("ext4", "sync", {"shared_buffers": "512kB"}),
         ("ext4", "log", {"shared_buffers": "512kB"}),
     ],
-    ids=["trials", "xfs", "btrfs", "direct", "evicting-sync", "evicting-log"],
+    ids=["xfs", "btrfs", "direct", "evicting-sync", "evicting-log"],
 )
 def test_other_circumstances(make_loader, tally, fs, branch, settings):
     cut_every_operation(make_loader(fs=fs, settings=settings), branch, tally)

@@ -274,11 +274,15 @@ def test_a_lasting_fault_stops_recovery_with_the_message_of_stock(make_restoring
     assert server.staged() == []
 
 
-def test_the_usual_call_never_runs_beside_a_fetch(recover):
+IN_ANOTHER_GROUP = """timeout 1000 sh -c 'echo $$ >>"$0"; exec sleep 1000' "$here/hung" """
+
+
+@pytest.mark.parametrize("hang", ["hang", IN_ANOTHER_GROUP], ids=["deaf", "under-timeout"])
+def test_the_usual_call_never_runs_beside_a_fetch(recover, hang):
     server = recover(
-        """
+        f"""
         exec 9>"$here/lock"
-        if ahead -eq 6 && [ ! -e "$here/hung" ]; then flock 9; hang; fi
+        if ahead -eq 6 && [ ! -e "$here/hung" ]; then flock 9; {hang}; fi
         if ahead -eq 5; then await . hung; exit 1; fi
         [ $who = ahead ] || flock --nonblock 9 || exit 1
         """
