@@ -93,6 +93,7 @@ extern int	walspeed_io_workers(void);
 
 /* replay/dirty.c */
 extern void walspeed_files_removed(void);
+extern void walspeed_close_stale_files(void);
 
 /* replay/fetch.c */
 extern bool walspeed_fetch_take(const char *name, const char *path);

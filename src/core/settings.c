@@ -78,6 +78,7 @@ static const struct config_enum_entry fault_options[] = {
 	{"no_replay_flush", WALSPEED_FAULT_NO_REPLAY_FLUSH, false},
 	{"no_fence_flush", WALSPEED_FAULT_NO_FENCE_FLUSH, false},
 	{"no_data_sync", WALSPEED_FAULT_NO_DATA_SYNC, false},
+	{"data_sync_fails", WALSPEED_FAULT_DATA_SYNC_FAILS, false},
 	{"no_wal_sync", WALSPEED_FAULT_NO_WAL_SYNC, false},
 	{"no_sync_request", WALSPEED_FAULT_NO_SYNC_REQUEST, false},
 	{"no_min_recovery_point", WALSPEED_FAULT_NO_MIN_RECOVERY_POINT, false},

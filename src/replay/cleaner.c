@@ -57,9 +57,12 @@ walspeed_cleaner_shmem_init(void)
 }
 
 void
-walspeed_cleaner_begin(bool write_behind)
+walspeed_cleaner_set_write_behind(bool write_behind)
 {
+	if (cleaner->write_behind == write_behind)
+		return;
 	cleaner->write_behind = write_behind;
+	walspeed_helper_wake(WALSPEED_CLEANER);
 }
 
 void

@@ -13,6 +13,7 @@
  */
 #include "postgres.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,6 +25,7 @@
 #include "postmaster/bgwriter.h"
 #include "postmaster/startup.h"
 #include "storage/fd.h"
+#include "storage/ipc.h"
 #include "storage/proc.h"
 #include "storage/procsignal.h"
 #include "storage/shmem.h"
@@ -42,7 +44,23 @@ typedef struct Walk
 
 static const char *const deferred_paths[] = {"./base", "./global", "./" PG_TBLSPC_DIR};
 
-static pg_atomic_uint32 *pending;
+typedef enum SyncState
+{
+	SYNC_NOT_NEEDED,
+	SYNC_PENDING,
+	SYNC_FAILED,
+} SyncState;
+
+static pg_atomic_uint32 *state;
+
+/* The postmaster's: the server is restarting, and had not finished the sync. */
+static bool cut_short;
+
+static void
+remember_outcome(int code, Datum arg)
+{
+	cut_short = pg_atomic_read_u32(state) != SYNC_NOT_NEEDED;
+}
 
 Size
 walspeed_data_sync_shmem_size(void)
@@ -55,8 +73,9 @@ walspeed_data_sync_shmem_init(void)
 {
 	bool		found;
 
-	pending = ShmemInitStruct("walspeed data sync", sizeof(pg_atomic_uint32), &found);
-	pg_atomic_init_u32(pending, 0);
+	state = ShmemInitStruct("walspeed data sync", sizeof(pg_atomic_uint32), &found);
+	pg_atomic_init_u32(state, SYNC_NOT_NEEDED);
+	on_shmem_exit(remember_outcome, 0);
 }
 
 static bool
@@ -100,15 +119,14 @@ sync_file(const Walk *walk, const char *path, bool is_directory)
 		return;
 	}
 
-	/*
-	 * Stock only logs a failure. Beside redo, that could swallow the one report
-	 * of a lost write, which the checkpoint would then not get.
-	 */
 	if (walk->start_only)
-		pg_flush_data(fd, 0, 0);
+		(void) sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
 	else if (pg_fsync(fd) != 0 && !(is_directory && (errno == EBADF || errno == EINVAL)))
-		ereport(walk->deferred ? data_sync_elevel(ERROR) : LOG,
-				errcode_for_file_access(), errmsg("could not fsync file \"%s\": %m", path));
+	{
+		if (walk->deferred)
+			pg_atomic_write_membarrier_u32(state, SYNC_FAILED);
+		ereport(LOG, errcode_for_file_access(), errmsg("could not fsync file \"%s\": %m", path));
+	}
 	CloseTransientFile(fd);
 }
 
@@ -130,6 +148,7 @@ sync_file_system(Walk *walk, int fd)
 	/* The failure may be another program's. Our own files will tell. */
 	if (syncfs(fd) != 0)
 	{
+		ereport(LOG, errmsg("walspeed: could not sync a file system, and will sync each file: %m"));
 		walk->use_syncfs = false;
 		return false;
 	}
@@ -157,7 +176,9 @@ sync_tree(Walk *walk, const char *path)
 		char		child[MAXPGPATH * 2];
 		PGFileType	type;
 
-		if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+		/* Temporary files need not last, and may be in use by now. */
+		if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0 ||
+			strcmp(entry->d_name, PG_TEMP_FILES_DIR) == 0)
 			continue;
 		snprintf(child, sizeof(child), "%s/%s", path, entry->d_name);
 
@@ -183,7 +204,7 @@ walspeed_data_sync_begin(void)
 	ProcNumber	checkpointer;
 
 	/* Restoring a backup, pg_control will record steps that rest on its files. */
-	if (!walspeed_replay_enabled || !enableFsync || !IsUnderPostmaster ||
+	if (!walspeed_replay_enabled || !enableFsync || !IsUnderPostmaster || cut_short ||
 		access(BACKUP_LABEL_FILE, F_OK) == 0)
 		return false;
 
@@ -193,24 +214,19 @@ walspeed_data_sync_begin(void)
 	sync_tree(&walk, ".");
 	sync_file(&walk, XLOG_CONTROL_FILE, false);
 
-	pg_atomic_write_membarrier_u32(pending, !WALSPEED_FAULT(NO_DATA_SYNC));
+	if (!WALSPEED_FAULT(NO_DATA_SYNC))
+		pg_atomic_write_membarrier_u32(state, WALSPEED_FAULT(DATA_SYNC_FAILS) ? SYNC_FAILED : SYNC_PENDING);
 	checkpointer = ProcGlobal->checkpointerProc;
 	if (checkpointer != INVALID_PROC_NUMBER)
 		SetLatch(&GetPGProcByNumber(checkpointer)->procLatch);
 	return true;
 }
 
-/*
- * Syncs the relations, if that is still to do. Should two processes get here at
- * once, both do it, which is simpler than waiting and no slower.
- */
-void
-walspeed_data_sync_finish(void)
+static void
+sync_relations(void)
 {
 	Walk		walk = {.deferred = true};
 
-	if (pg_atomic_read_membarrier_u32(pending) == 0)
-		return;
 	walk.use_syncfs = recovery_init_sync_method == DATA_DIR_SYNC_METHOD_SYNCFS ||
 		walspeed_may_tune(WALSPEED_TUNE_RECOVERY_INIT_SYNC_METHOD);
 	for (int pass = 0; pass < 2; pass++)
@@ -220,5 +236,33 @@ walspeed_data_sync_finish(void)
 			sync_tree(&walk, deferred_paths[i]);
 	}
 	list_free_deep(walk.synced_devices);
-	pg_atomic_write_membarrier_u32(pending, 0);
+}
+
+/*
+ * Syncs the relations, if that is still to do. Should two processes get here at
+ * once, both do it, which is simpler than waiting and no slower.
+ */
+void
+walspeed_data_sync_finish(void)
+{
+	uint32		seen = pg_atomic_read_membarrier_u32(state);
+
+	if (seen == SYNC_PENDING)
+	{
+		sync_relations();
+		(void) pg_atomic_compare_exchange_u32(state, &seen, SYNC_NOT_NEEDED);
+	}
+
+	/*
+	 * Stock only logs a failure, but redo then writes its pages again. Ours may
+	 * have taken the one report of a write that redo has lost. The postmaster
+	 * treats the checkpointer's exit as a crash; a PANIC could come while it is
+	 * ignoring those, and would leave this process's slots taken.
+	 */
+	if (seen == SYNC_FAILED)
+		ereport(FATAL,
+				errcode(ERRCODE_IO_ERROR),
+				errmsg("walspeed: could not sync the data directory during recovery"),
+				errdetail("Recovery must start again. After an automatic restart it syncs first, as PostgreSQL does."),
+				errhint("Check the storage. If the server does not restart by itself, start it with walspeed.replay = off."));
 }

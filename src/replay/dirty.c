@@ -99,7 +99,7 @@ walspeed_dirty_shmem_init(void)
 	pg_atomic_init_u32(file_generation, 0);
 }
 
-/* A file of that name may be created again, while the cleaner has the old one open. */
+/* A file of that name may be created again, while a helper has the old one open. */
 void
 walspeed_files_removed(void)
 {
@@ -107,14 +107,17 @@ walspeed_files_removed(void)
 		pg_atomic_fetch_add_u32(file_generation, 1);
 }
 
-/* With the pages pinned, their files cannot change after this. */
-static void
-close_stale_files(void)
+/*
+ * For the cleaner and the I/O workers, which get no invalidations. With their
+ * pages pinned, the files cannot change after this.
+ */
+void
+walspeed_close_stale_files(void)
 {
 	static uint32 seen;
 	uint32		generation = pg_atomic_read_u32(file_generation);
 
-	if (generation != seen && AmBackgroundWorkerProcess() && !WALSPEED_FAULT(STALE_FILES))
+	if (generation != seen && !AmStartupProcess() && IsUnderPostmaster && !WALSPEED_FAULT(STALE_FILES))
 		smgrdestroyall();
 	seen = generation;
 }
@@ -232,7 +235,7 @@ write_held(void)
 
 	if (held_count == 0)
 		return;
-	close_stale_files();
+	walspeed_close_stale_files();
 	if (!WALSPEED_FAULT(NO_MIN_RECOVERY_POINT))
 		XLogFlush(held_lsn);
 

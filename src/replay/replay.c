@@ -92,11 +92,6 @@ walspeed_replay_begin(XLogRecPtr lsn)
 		return;
 	}
 
-	/*
-	 * A standby has no checkpoint to hurry. And writing advances
-	 * minRecoveryPoint, which would rule out a second try with an earlier target.
-	 */
-	walspeed_cleaner_begin(!StandbyMode && recoveryTarget == RECOVERY_TARGET_UNSET);
 	helpers = walspeed_helpers_begin();
 	walspeed_pages_begin();
 	walspeed_reads_begin();
@@ -110,6 +105,12 @@ walspeed_replay_begin(XLogRecPtr lsn)
 void
 walspeed_replay_tick(int64 now_ns, XLogRecPtr lsn)
 {
+	/*
+	 * A standby, which may begin with crash recovery, has no checkpoint to hurry.
+	 * And writing advances minRecoveryPoint, which would rule out a second try
+	 * with an earlier target.
+	 */
+	walspeed_cleaner_set_write_behind(!StandbyMode && recoveryTarget == RECOVERY_TARGET_UNSET);
 	walspeed_window_report();
 	walspeed_depth_tick(now_ns);
 	walspeed_helpers_tick(now_ns);

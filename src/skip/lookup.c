@@ -113,7 +113,8 @@ walspeed_drop_relations(SMgrRelation *rels, int nrels)
 	uint64		lookups = 0;
 	bool		pays;
 
-	if (!walspeed_lookup_enabled())
+	/* Our replay seldom learns a file's size, so it needs the census too. */
+	if (!walspeed_lookup_enabled() && !(walspeed_redoing && census.cells != NULL))
 		return false;
 
 	/* Kept, because another relation in the same cell may raise the bound. */

@@ -85,6 +85,17 @@ def test_after_a_helper_is_killed_recovery_runs_without_helpers(held, finish_as_
     assert counters["decoded_ahead"] == counters["buffers_freed"] == 0
 
 
+def test_after_the_deferred_sync_fails_recovery_syncs_first(cluster):
+    cluster.start({"fsync": True})
+    cluster.sql("CREATE TABLE t AS SELECT generate_series(1, 1000)")
+    cluster.stop("immediate")
+    cluster.start({"fsync": True, "walspeed.debug_fault": "data_sync_fails"})
+    log = cluster.log_text()
+    assert log.count("could not sync the data directory during recovery") == 1
+    assert log.count("reinitializing") == 1
+    assert cluster.scalar("SELECT count(*) FROM t") == 1000
+
+
 @needs_decoder
 def test_redo_does_not_wait_for_a_decoder_that_is_stuck(held, finish_as_stock):
     replayer = held(ASYNC)
