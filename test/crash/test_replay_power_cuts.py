@@ -55,8 +55,10 @@ def make_replay_trial(request, make_cluster, make_simdisk):
     seed = chance(request.node.name).getrandbits(32)
 
     def make(settings, *, fs="ext4", apart=False):
-        disk = make_simdisk(size="384M", fs=fs, latency_us=100, jitter_us=400)
-        wal_disk = make_simdisk(size="384M", fs=fs) if apart else None
+        # Smaller sectors could tear btrfs's superblock, and it would not mount again.
+        options = {"size": "384M", "fs": fs, "sector": 4096 if fs == "btrfs" else 512}
+        disk = make_simdisk(**options, latency_us=100, jitter_us=400)
+        wal_disk = make_simdisk(**options) if apart else None
         places = {"wal_dir": wal_disk.path / "wal"} if apart else {"data": disk.path / "data"}
         settings = WRITE_PATHS["fdatasync-buffered"] | settings
         trial = ReplayTrial(
