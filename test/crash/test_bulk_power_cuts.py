@@ -33,6 +33,9 @@ class Loader:
         """Returns how far the counters moved in the load."""
         operation = bulk.OPERATIONS[name]
         bulk.prepare(self.cluster, operation)
+        if branch == "measured":  # a server's first load is a trial
+            self.cluster.stop()
+            self.cluster.start(self.trial.settings)
         with counting(self.cluster) as moved:
             bulk.perform(self.cluster, operation, THRESHOLDS[branch])
         self.cut_and_recover()

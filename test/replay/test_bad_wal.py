@@ -107,7 +107,9 @@ def test_recovery_ends_as_in_stock(recorded, make_replayer, tally, kind, start):
     for build in ["stock", "check"]:
         replayer = make_replayer("accounts-no-images", start, build=build)
         damage(Site(replayer.wal, record))
-        replayer.launch(rng.choice([HINT, ASYNC, ASYNC | URING]) if build == "check" else {})
+        # Stock's prefetcher blames a wrong timeline on whichever record redo has reached.
+        stock = {"recovery_prefetch": False} if kind == "wrong timeline" else {}
+        replayer.launch(rng.choice([HINT, ASYNC, ASYNC | URING]) if build == "check" else stock)
         opened = replayer.wait_for_end()
         replayer.cluster.stop("immediate")
         # How far ahead of redo a segment is restored is no part of the outcome.

@@ -34,8 +34,8 @@ def test_the_log_and_the_views_agree_with_the_wal(make_replayer, settings):
     assert view["wal_bytes"] == replayer.history.end - redone[0].position
     assert view["decoded_ahead"] <= view["records"]
     assert prefetch["prefetch"] == view["hints"] + view["async_reads"] > 0
-    dump = replayer.history.dump()
-    assert prefetch["skip_fpw"] == dump.count(" FPW")
+    looked_ahead = replayer.history.dump().splitlines()[2:]  # redo begins with one in hand
+    assert prefetch["skip_fpw"] == sum(line.count(" FPW") for line in looked_ahead)
     assert prefetch["skip_init"] > 0
     assert prefetch["hit"] > 0
 

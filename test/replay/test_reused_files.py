@@ -7,19 +7,21 @@ from rigs.datadir import differences
 from rigs.history import run_single_user
 
 FILL = "INSERT INTO t SELECT {}, repeat('f', 1000) FROM generate_series(1, 7000)"
+CREATE = "CREATE TABLE t (round int, filler char(1000) STORAGE PLAIN)"
+NUMBERS = ["heap_relfilenode", "heap_pg_class_oid", "pg_type_oid", "array_pg_type_oid"]
 
 
 def create_table(cluster):
-    cluster.sql("CREATE TABLE t (round int, filler char(1000) STORAGE PLAIN)")
+    cluster.sql(CREATE)
 
 
 def reuse_a_relfilenumber(cluster, _notes):
     """It would take a wraparound of OIDs, but for the mode that pg_upgrade uses."""
     cluster.stop()
     statements = []
-    for step, number in enumerate([90001, 90002] * 2 + [90001]):
-        choose = f"SELECT binary_upgrade_set_next_heap_relfilenode({number})"
-        statements += [choose, "TRUNCATE t", FILL.format(step)]
+    choose = [f"SELECT binary_upgrade_set_next_{name}({n})" for n, name in enumerate(NUMBERS, 90001)]
+    for step in range(5):
+        statements += ["DROP TABLE t", *choose, CREATE, FILL.format(step)]
     run_single_user(cluster, "\n".join([*statements, ""]), "-b")
     cluster.start()
 

@@ -148,7 +148,7 @@ def test_at_the_end_of_wal(make_replayer, expected_at_end, tally, name, start, m
     if start != "standby":  # whose redo has not ended
         counters = totals(replayer.log())
         MODES[mode].assert_used(counters)
-        assert counters["written_at_end"] > 0
+        assert counters["written_at_end"] > 0 or mode == "tiny"  # where all may be clean
         assert counters["pages_extended_ahead"] > 0 or start == "rerun"
     tally("replay equal to stock's", {"ends of WAL": 1})
 

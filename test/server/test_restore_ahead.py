@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ def insert(cluster, segments):
 
 @pytest.fixture(scope="module")
 def archive():
-    """A backup, and WAL that has its first commit in segment 7 and a switch in segment 13."""
+    """A backup, and WAL that has its first commit in its seventh segment, and then a switch."""
     with scratch_dir() as work, Cluster(builds.bindir("check"), work) as server:
         server.init("--no-sync", "--wal-segsize=1")
         server.configure({"fsync": False, "autovacuum": False, "wal_keep_size": "1GB"})
@@ -177,13 +178,11 @@ def hold(make_restoring):
     """hold(lines): a standby that stays at the first commit, with four fetches begun."""
 
     def run(lines=""):
-        # The small buffer keeps replay from reading the next segment early.
-        settings = {"recovery_min_apply_delay": "1d", "wal_decode_buffer_size": "64kB"}
-        server = make_restoring(lines, settings, standby=True)
+        server = make_restoring(lines, {"recovery_min_apply_delay": "1d"}, standby=True)
         server.start()
         delayed = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'RecoveryApplyDelay'"
         wait_until(lambda: server.sql(delayed), "replay is held")
-        wait_until(lambda: {8, 9, 10, 11} <= set(server.places("ahead")), "the fetches have begun")
+        wait_until(lambda: {7, 8, 9, 10} <= set(server.places("ahead")), "the fetches have begun")
         return server
 
     return run
@@ -211,11 +210,14 @@ def test_segments_are_fetched_at_once_and_restored_as_by_stock(recover, archive)
 
 @pytest.mark.parametrize("settings", [{"walspeed.restore_ahead": 0}, {"walspeed.replay": False}])
 def test_when_off_the_calls_are_those_of_stock(recover, settings):
-    assert recover("", settings).calls() == recover(build="stock").calls()
+    # Stock's prefetcher asks twice for the segment that is missing.
+    ours, theirs = recover("", settings).calls(), recover(build="stock").calls()
+    assert [call for call, _ in groupby(ours)] == [call for call, _ in groupby(theirs)]
 
 
 def test_it_is_off_by_default(cluster):
-    assert cluster.tool("postgres", "-C", "walspeed.restore_ahead") == "0\n"
+    cluster.start()
+    assert cluster.scalar("SHOW walspeed.restore_ahead") == "0"
 
 
 def slow(*values):
@@ -296,12 +298,8 @@ def test_what_a_command_leaves_running_is_ended(recover):
 
 
 def test_a_recovery_target_ends_the_fetches_beyond_it(recover):
-    target = {
-        "recovery_target_name": "early",
-        "recovery_target_action": "promote",
-        "wal_decode_buffer_size": "64kB",
-    }
-    lines = "ahead -eq 9 && hang; ahead -eq 7 && await . hung"
+    target = {"recovery_target_name": "early", "recovery_target_action": "promote"}
+    lines = "ahead -eq 9 && hang; ahead -eq 6 && await . hung"
     assert recover(lines, target, rows=6 * ROWS_A_SEGMENT).hung()
 
 
@@ -315,7 +313,7 @@ def test_promotion_ends_the_fetches(hold, archive):
 
 @pytest.mark.parametrize("how", ["fast", "immediate", "kill"])
 def test_no_command_outlives_the_startup_process_and_stock_carries_on(hold, how):
-    server = hold("ahead -ge 10 && hang")
+    server = hold("ahead -ge 9 && hang")
     wait_until(lambda: len(server.hung()) == 4, "two commands hang")
     wait_for_staged_files(server, 2)
     if how == "kill":
@@ -351,7 +349,7 @@ def test_a_reloaded_command_discards_what_the_old_one_fetched(hold):
     server.configure({"recovery_min_apply_delay": 0})
     reload(server)
     server.wait_for_rows()
-    assert {8, 9, 10, 11} <= set(server.places())
+    assert {7, 8, 9, 10} <= set(server.places())
 
 
 def test_a_reload_turns_it_off(hold):
@@ -359,8 +357,8 @@ def test_a_reload_turns_it_off(hold):
     server.configure({"walspeed.restore_ahead": 0, "recovery_min_apply_delay": 0})
     reload(server)
     server.wait_for_rows()
-    assert max(server.places("ahead")) == 11
-    assert {8, 9, 10, 11} <= set(server.places("own"))
+    assert max(server.places("ahead")) == 10
+    assert {7, 8, 9, 10} <= set(server.places("own"))
     assert server.staged() == []
 
 
@@ -435,7 +433,7 @@ def test_staged_files_are_not_in_pg_wal_nor_in_a_backup_nor_in_a_rewind(hold, re
     server = hold()
     wait_for_staged_files(server)
     assert set(os.listdir(server.data / "pg_wal")) == {
-        *server.archive.segments[:8],
+        *server.archive.segments[:7],
         "archive_status",
         "summaries",
     }
