@@ -26,6 +26,13 @@
  */
 #define WALSPEED_READ_QUIETLY (1 << 7)
 
+/* Compiles a function, with all that it calls, once more for wider vectors. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define WALSPEED_VECTOR_CLONES __attribute__((target_clones("avx2", "default"), flatten))
+#else
+#define WALSPEED_VECTOR_CLONES
+#endif
+
 /* walspeed.replay */
 extern bool walspeed_replay_enabled;
 
@@ -81,9 +88,6 @@ extern void walspeed_segment_timeline_ended(void);
 /* replay/async.c */
 extern bool walspeed_read_is_quiet(PgAioHandle *handle);
 
-/* replay/cleaner.c */
-extern void walspeed_redo_wrote_victim(void);
-
 /* replay/data_sync.c */
 extern bool walspeed_data_sync_begin(void);
 extern void walspeed_data_sync_finish(void);
@@ -108,6 +112,7 @@ extern Buffer walspeed_redo_find(const RelFileLocator *file, ForkNumber fork,
 								 BlockNumber block, ReadBufferMode mode);
 extern void walspeed_redo_missed(struct SMgrRelationData *file, ForkNumber fork,
 								 BlockNumber block, ReadBufferMode mode);
+extern void walspeed_redo_wrote_victim(void);
 extern void walspeed_redo_loaded(const RelFileLocator *file, ForkNumber fork,
 								 BlockNumber block, Buffer buffer);
 

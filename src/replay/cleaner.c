@@ -75,12 +75,6 @@ walspeed_cleaner_buffer_taken(void)
 	}
 }
 
-void
-walspeed_redo_wrote_victim(void)
-{
-	walspeed_replay_count(WALSPEED_REPLAY_WRITTEN_BY_STARTUP, 1);
-}
-
 static int
 reserve(void)
 {

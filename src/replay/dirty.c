@@ -33,6 +33,7 @@
 #include "walspeed/os/batch_write.h"
 #include "walspeed/replay/helpers.h"
 #include "walspeed/replay/dirty.h"
+#include "walspeed/replay/warm.h"
 #include "walspeed/seams.h"
 
 #define MAX_RUN 32
@@ -304,6 +305,8 @@ write_some(const WalspeedPage *pages, int count)
 	{
 		if (held_count == most_held || (!direct && !continues_run(&pages[i].tag)))
 			write_held();
+		if (i + 1 < count)
+			walspeed_warm_buffer(pages[i + 1].buffer);
 		if (!hold(&pages[i]))
 			continue;
 		if (continues_run(&pages[i].tag))

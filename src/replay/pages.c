@@ -14,6 +14,7 @@
 #include "walspeed/replay/depth.h"
 #include "walspeed/replay/extend.h"
 #include "walspeed/replay/pages.h"
+#include "walspeed/replay/stats.h"
 #include "walspeed/seams.h"
 
 /* 16 MB. Beyond 32 GB of hot pages, some take PostgreSQL's look-up. */
@@ -76,6 +77,15 @@ walspeed_redo_missed(SMgrRelation file, ForkNumber fork, BlockNumber block, Read
 		walspeed_extend_ahead(file, fork, block);
 	}
 	else
+		read_start_ns = walspeed_now_ns();
+}
+
+/* Waiting for a write is no reason to read further ahead. */
+void
+walspeed_redo_wrote_victim(void)
+{
+	walspeed_replay_count(WALSPEED_REPLAY_WRITTEN_BY_STARTUP, 1);
+	if (read_start_ns != 0)
 		read_start_ns = walspeed_now_ns();
 }
 

@@ -22,10 +22,28 @@
 #define WALSPEED_CACHE_LINE 64
 
 static inline void
+walspeed_warm_line(const void *address)
+{
+	__builtin_prefetch(address, 1);
+
+	/* GCC takes a function that only prefetches to be pure, and drops the call. */
+	__asm__ __volatile__("");
+}
+
+static inline void
 walspeed_warm_range(const char *page, uint32 from, uint32 to)
 {
 	for (uint32 at = TYPEALIGN_DOWN(WALSPEED_CACHE_LINE, from); at < Min(to, BLCKSZ); at += WALSPEED_CACHE_LINE)
-		__builtin_prefetch(page + at, 1);
+		walspeed_warm_line(page + at);
+}
+
+/* For copying the whole page: the processor's own prefetcher does the rest. */
+static inline void
+walspeed_warm_buffer(Buffer buffer)
+{
+	walspeed_warm_line(GetBufferDescriptor(buffer - 1));
+	walspeed_warm_range(BufferGetPage(buffer), 0, 4 * WALSPEED_CACHE_LINE);
+	walspeed_warm_range(BufferGetPage(buffer), BLCKSZ / 2, BLCKSZ / 2 + 4 * WALSPEED_CACHE_LINE);
 }
 
 static inline void
@@ -33,7 +51,7 @@ walspeed_warm_entries(const DecodedXLogRecord *record)
 {
 	for (int id = 0; id <= record->max_block_id; id++)
 		if (record->blocks[id].in_use)
-			__builtin_prefetch(walspeed_page_entry(&record->blocks[id].rlocator,
+			walspeed_warm_line(walspeed_page_entry(&record->blocks[id].rlocator,
 												   record->blocks[id].forknum,
 												   record->blocks[id].blkno));
 }
@@ -49,7 +67,7 @@ walspeed_warm_descriptors(const DecodedXLogRecord *record)
 													  record->blocks[id].blkno);
 
 			if (BufferIsValid(buffer))
-				__builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
+				walspeed_warm_line(GetBufferDescriptor(buffer - 1));
 		}
 }
 
