@@ -55,6 +55,7 @@ backend_sources += walspeed_common_sources + files(
   'replay/cleaner.c',
   'replay/data_sync.c',
   'replay/decoder.c',
+  'replay/dense_policy.c',
   'replay/depth.c',
   'replay/depth_policy.c',
   'replay/dirty.c',

@@ -196,23 +196,25 @@ class Cluster:
         if wait:
             self.wait_until_ready()
 
-    def wait_until_ready(self, poll_s: float = _POLL_S) -> None:
+    def wait_until_ready(self, poll_s: float = _POLL_S, *, accepting: bool = False) -> None:
         deadline = time.monotonic() + TIMEOUT_S
-        while not self.is_ready():
+        while not self.is_ready(accepting=accepting):
             if not self.running:
                 raise self.error("the server exited while starting")
             if time.monotonic() > deadline:
                 raise self.error(f"the server did not start in {TIMEOUT_S} s")
             time.sleep(poll_s)
 
-    def is_ready(self) -> bool:
+    def is_ready(self, *, accepting: bool = False) -> bool:
+        """Archive recovery without hot_standby is ready before it is `accepting` connections."""
         try:
             lines = (self.data / "postmaster.pid").read_bytes().splitlines()
         except OSError:
             return False
         # A killed server's file says "ready" too, hence the process id.
         ours = len(lines) >= 8 and lines[0] == b"%d" % self.pid
-        return ours and lines[7].strip() in (b"ready", b"standby")
+        states = [b"ready"] if accepting else [b"ready", b"standby"]
+        return ours and lines[7].strip() in states
 
     def stop(self, mode: Literal["fast", "immediate"] = "fast") -> None:
         """Stops the server, if it runs. Only "fast" writes a checkpoint."""

@@ -39,6 +39,7 @@ typedef struct Walk
 	bool		deferred;		/* over the relations, or over the rest */
 	bool		start_only;		/* start write-back, and wait for nothing */
 	bool		use_syncfs;
+	bool		all_covered;	/* by syncfs */
 	List	   *synced_devices; /* of dev_t * */
 } Walk;
 
@@ -171,6 +172,7 @@ sync_tree(Walk *walk, const char *path)
 		return;
 	}
 	covered = sync_file_system(walk, dirfd(dir));
+	walk->all_covered &= covered;
 	while ((entry = ReadDirExtended(dir, path, LOG)) != NULL)
 	{
 		char		child[MAXPGPATH * 2];
@@ -225,7 +227,7 @@ walspeed_data_sync_begin(void)
 static void
 sync_relations(void)
 {
-	Walk		walk = {.deferred = true};
+	Walk		walk = {.deferred = true,.all_covered = true};
 
 	walk.use_syncfs = recovery_init_sync_method == DATA_DIR_SYNC_METHOD_SYNCFS ||
 		walspeed_may_tune(WALSPEED_TUNE_RECOVERY_INIT_SYNC_METHOD);
@@ -234,6 +236,8 @@ sync_relations(void)
 		walk.start_only = pass == 0;
 		for (int i = 0; i < lengthof(deferred_paths); i++)
 			sync_tree(&walk, deferred_paths[i]);
+		if (walk.all_covered)
+			break;
 	}
 	list_free_deep(walk.synced_devices);
 }

@@ -21,13 +21,17 @@ extern uint32 walspeed_pages_mask;
 extern void walspeed_pages_begin(void);
 extern void walspeed_pages_end(void);
 
+static inline uint32
+walspeed_fork_hash(const RelFileLocator *file, ForkNumber fork)
+{
+	return murmurhash32(file->relNumber * 4 + fork + file->dbOid * 0x9E3779B1);
+}
+
 /* Neighbouring blocks get neighbouring entries, and so never collide. */
 static inline Buffer *
 walspeed_page_entry(const RelFileLocator *file, ForkNumber fork, BlockNumber block)
 {
-	uint32		start = murmurhash32(file->relNumber * 4 + fork + file->dbOid * 0x9E3779B1);
-
-	return &walspeed_pages[(start + block) & walspeed_pages_mask];
+	return &walspeed_pages[(walspeed_fork_hash(file, fork) + block) & walspeed_pages_mask];
 }
 
 /*

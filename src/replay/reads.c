@@ -17,6 +17,7 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/replay/async.h"
 #include "walspeed/replay/cleaner.h"
+#include "walspeed/replay/dense_policy.h"
 #include "walspeed/replay/depth.h"
 #include "walspeed/replay/pages.h"
 #include "walspeed/replay/reads.h"
@@ -50,6 +51,7 @@ static coming_hash *coming;
 static int	outstanding;		/* reads started for records not yet applied */
 static int	blocks_examined;	/* in records not yet applied */
 static WalspeedPrefetchStats unreported;
+static WalspeedDensity density;
 
 void
 walspeed_reads_begin(void)
@@ -109,6 +111,27 @@ look_up_in_pool(BufferTag *tag)
 	return id + 1;
 }
 
+/* Hints the block, or its group but for the pages that WAL is about to overwrite. */
+static bool
+hint(SMgrRelation file, const DecodedBkpBlock *block)
+{
+	BlockNumber first = block->blkno - block->blkno % WALSPEED_GROUP_BLOCKS;
+	BlockNumber end;
+
+	if (!walspeed_density_miss(&density, walspeed_fork_hash(&block->rlocator, block->forknum), block->blkno))
+		return smgrprefetch(file, block->forknum, block->blkno, 1);
+
+	end = first + Min(smgrnblocks(file, block->forknum) - first, WALSPEED_GROUP_BLOCKS);
+	for (BlockNumber at = first; first < end; at++)
+		if (at == end || walspeed_reads_will_overwrite(&block->rlocator, block->forknum, at))
+		{
+			if (at > first && !smgrprefetch(file, block->forknum, first, at - first))
+				return false;
+			first = at + 1;
+		}
+	return true;
+}
+
 /* Returns whether a read was started. */
 static bool
 start_read(WalspeedSlot *slot, const DecodedBkpBlock *block, Buffer *entry)
@@ -122,7 +145,7 @@ start_read(WalspeedSlot *slot, const DecodedBkpBlock *block, Buffer *entry)
 	}
 	if (walspeed_depth.method == WALSPEED_READ_HINT)
 	{
-		if (!smgrprefetch(file, block->forknum, block->blkno, 1))
+		if (!hint(file, block))
 			return false;
 		slot->hints++;
 		walspeed_replay_count(WALSPEED_REPLAY_HINTS, 1);

@@ -10,6 +10,7 @@
  * wal_file.c    large reads of WAL
  * decoder.c     a helper that decodes WAL; feed.c takes its records
  * reads.c       which pages to read ahead; async.c reads them; depth.c, how many
+ * dense_policy.c  when to hint a page's neighbours too
  * warm.h        the processor's cache
  * pages.c       finding a page's buffer; extend.c grows files
  * cleaner.c     a helper that keeps buffers free; prefault.c readies new ones

@@ -62,7 +62,7 @@ def run(
         started = time.monotonic()
         cluster.start({**settings, **side.settings}, wait=False)
         peak = memory.peak_until_ready(cluster) if watch_memory else None
-        cluster.wait_until_ready(_POLL_S)
+        cluster.wait_until_ready(_POLL_S, accepting=True)
         with cluster.connect():
             seconds = time.monotonic() - started
 
