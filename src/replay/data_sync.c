@@ -142,7 +142,7 @@ sync_file_system(Walk *walk, int fd)
 		return false;
 	foreach_ptr(dev_t, synced, walk->synced_devices)
 		if (*synced == status.st_dev)
-			return true;
+		return true;
 	if (recovery_init_sync_method != DATA_DIR_SYNC_METHOD_SYNCFS && !walspeed_syncfs_is_reliable(fd))
 		return false;
 
@@ -184,7 +184,10 @@ sync_tree(Walk *walk, const char *path)
 			continue;
 		snprintf(child, sizeof(child), "%s/%s", path, entry->d_name);
 
-		/* The only links that lead to our files are the WAL's and tablespaces'. */
+		/*
+		 * The only links that lead to our files are the WAL's and
+		 * tablespaces'.
+		 */
 		type = get_dirent_type(child, entry, strcmp(child, "./" XLOGDIR) == 0 ||
 							   strcmp(path, "./" PG_TBLSPC_DIR) == 0, DEBUG1);
 		if (type == PGFILETYPE_REG && !covered)
@@ -205,7 +208,10 @@ walspeed_data_sync_begin(void)
 	Walk		walk = {.start_only = true};
 	ProcNumber	checkpointer;
 
-	/* Restoring a backup, pg_control will record steps that rest on its files. */
+	/*
+	 * Restoring a backup, pg_control will record steps that rest on its
+	 * files.
+	 */
 	if (!walspeed_replay_enabled || !enableFsync || !IsUnderPostmaster || cut_short ||
 		access(BACKUP_LABEL_FILE, F_OK) == 0)
 		return false;
@@ -258,10 +264,11 @@ walspeed_data_sync_finish(void)
 	}
 
 	/*
-	 * Stock only logs a failure, but redo then writes its pages again. Ours may
-	 * have taken the one report of a write that redo has lost. The postmaster
-	 * treats the checkpointer's exit as a crash; a PANIC could come while it is
-	 * ignoring those, and would leave this process's slots taken.
+	 * Stock only logs a failure, but redo then writes its pages again. Ours
+	 * may have taken the one report of a write that redo has lost. The
+	 * postmaster treats the checkpointer's exit as a crash; a PANIC could
+	 * come while it is ignoring those, and would leave this process's slots
+	 * taken.
 	 */
 	if (seen == SYNC_FAILED)
 		ereport(FATAL,

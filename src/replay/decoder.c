@@ -190,7 +190,10 @@ open_file(const WalspeedGrant *grant)
 	struct stat status;
 
 	XLogFilePath(path, grant->file_tli, grant->segno, wal_segment_size);
-	file = (WalspeedWalFile) {BasicOpenFile(path, O_RDONLY), grant->file_tli, grant->segno, grant->limit};
+	file = (WalspeedWalFile)
+	{
+		BasicOpenFile(path, O_RDONLY), grant->file_tli, grant->segno, grant->limit
+	};
 	walspeed_wal_file_forget();
 	return file.fd >= 0 && fstat(file.fd, &status) == 0 &&
 		status.st_dev == grant->device && status.st_ino == grant->inode;

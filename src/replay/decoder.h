@@ -30,7 +30,8 @@ typedef struct WalspeedGrant
 {
 	TimeLineID	file_tli;
 	XLogSegNo	segno;
-	dev_t		device;			/* to tell that the name still leads to our file */
+	dev_t		device;			/* to tell that the name still leads to our
+								 * file */
 	ino_t		inode;
 	uint64		system_identifier;
 	TimeLineID	page_tli;		/* a page of another ends the grant */

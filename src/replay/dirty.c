@@ -140,7 +140,10 @@ walspeed_dirty_collect(WalspeedPage *pages, int capacity, int *next_buffer, XLog
 		/* No locks: what is listed is checked when it is pinned. */
 		if ((pg_atomic_read_u32(&desc->state) & BM_DIRTY) &&
 			(older_than == InvalidXLogRecPtr || PageGetLSN(BufferGetPage(buffer)) < older_than))
-			pages[count++] = (WalspeedPage) {desc->tag, buffer};
+			pages[count++] = (WalspeedPage)
+		{
+			desc->tag, buffer
+		};
 	}
 	return count;
 }
@@ -312,7 +315,10 @@ write_some(const WalspeedPage *pages, int count)
 		if (continues_run(&pages[i].tag))
 			runs[run_count - 1].length++;
 		else
-			runs[run_count++] = (Run) {pages[i].tag, held_count - 1, 1, false};
+			runs[run_count++] = (Run)
+		{
+			pages[i].tag, held_count - 1, 1, false
+		};
 		written++;
 	}
 	write_held();

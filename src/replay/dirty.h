@@ -14,7 +14,7 @@ extern Size walspeed_dirty_shmem_size(void);
 extern void walspeed_dirty_shmem_init(void);
 
 extern int	walspeed_dirty_collect(WalspeedPage *pages, int capacity, int *next_buffer,
-									XLogRecPtr older_than);
+								   XLogRecPtr older_than);
 extern void walspeed_dirty_sort(WalspeedPage *pages, int count);
 extern int	walspeed_dirty_write(const WalspeedPage *pages, int count, bool to_device);
 

@@ -141,7 +141,10 @@ start_jobs(TimeLineID tli, XLogSegNo first, int wanted, const char *restart_name
 		pfree(fetch.command);
 	fetch.command = MemoryContextStrdup(TopMemoryContext, recoveryRestoreCommand);
 
-	/* Their %r is the present one, which is never later than that of their turn. */
+	/*
+	 * Their %r is the present one, which is never later than that of their
+	 * turn.
+	 */
 	while (fetch.count < wanted &&
 		   walspeed_fetch_job_start(&fetch.jobs[fetch.count], fetch.command,
 									tli, first + fetch.count, restart_name))

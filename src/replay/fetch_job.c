@@ -167,7 +167,10 @@ examine(const char *path, XLogSegNo segno, uint64 system_identifier)
 		!walspeed_segment_is_whole(fd, segno, system_identifier))
 		return FETCH_NOT_WHOLE;
 
-	/* It will be copied to another file system, so a sync here would be wasted. */
+	/*
+	 * It will be copied to another file system, so a sync here would be
+	 * wasted.
+	 */
 	if (stat(XLOGDIR, &wal) == 0 && wal.st_dev != file.st_dev)
 		return FETCH_DONE;
 
@@ -213,7 +216,10 @@ walspeed_fetch_job_start(WalspeedFetchJob *job, const char *command,
 	char		path[MAXPGPATH];
 	char	   *filled;
 
-	/* A new directory cannot hold a stale file, nor be written by an old command. */
+	/*
+	 * A new directory cannot hold a stale file, nor be written by an old
+	 * command.
+	 */
 	TempTablespacePath(path, DEFAULTTABLESPACE_OID);
 	snprintf(job->directory, sizeof(job->directory), "%s/" PG_TEMP_FILE_PREFIX "%d.%u.restore",
 			 path, (int) parent, serial++);
@@ -236,7 +242,10 @@ walspeed_fetch_job_start(WalspeedFetchJob *job, const char *command,
 	{
 		FetchOutcome outcome = supervise(parent, filled, path, name, segno);
 
-		/* A postmaster that is PID 1 takes an orphan's status above 1 for a crash. */
+		/*
+		 * A postmaster that is PID 1 takes an orphan's status above 1 for a
+		 * crash.
+		 */
 		_exit(getppid() == parent ? outcome : 1);
 	}
 	if (job->supervisor < 0)
@@ -261,7 +270,10 @@ reap(WalspeedFetchJob *job, bool wait, FetchOutcome *outcome)
 	if (rc == 0 && info.si_pid == 0)
 		return false;
 
-	/* A killed supervisor leaves its group. Until it is reaped, the id is not reused. */
+	/*
+	 * A killed supervisor leaves its group. Until it is reaped, the id is not
+	 * reused.
+	 */
 	if (rc == 0)
 	{
 		kill(-job->supervisor, SIGKILL);
@@ -308,7 +320,10 @@ walspeed_fetch_job_deliver(WalspeedFetchJob *job, const char *path, int64 patien
 		if (walspeed_now_ns() > deadline_ns)
 			return "the command took too long";
 
-		/* To signals and to observers, this is PostgreSQL's wait for its own call. */
+		/*
+		 * To signals and to observers, this is PostgreSQL's wait for its own
+		 * call.
+		 */
 		pgstat_report_wait_start(WAIT_EVENT_RESTORE_COMMAND);
 		PreRestoreCommand();
 		pg_usleep(POLL_US);

@@ -34,7 +34,10 @@ walspeed_pool_sweep(WalspeedPage *victims, int wanted)
 			if (BUF_STATE_GET_USAGECOUNT(state) > 0)
 				state -= BUF_USAGECOUNT_ONE;
 			else if (state & BM_VALID)
-				victims[found++] = (WalspeedPage) {desc->tag, BufferDescriptorGetBuffer(desc)};
+				victims[found++] = (WalspeedPage)
+			{
+				desc->tag, BufferDescriptorGetBuffer(desc)
+			};
 		}
 		UnlockBufHdr(desc, state);
 	}

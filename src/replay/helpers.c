@@ -145,7 +145,11 @@ supervise(WalspeedHelper helper)
 	switch (handles[helper] ? GetBackgroundWorkerPid(handles[helper], &pid) : BGWH_STOPPED)
 	{
 		case BGWH_NOT_YET_STARTED:
-			/* After a crash, the postmaster ignores requests until redo starts. */
+
+			/*
+			 * After a crash, the postmaster ignores requests until redo
+			 * starts.
+			 */
 			SendPostmasterSignal(PMSIGNAL_BACKGROUND_WORKER_CHANGE);
 			return REMIND_NS;
 		case BGWH_STOPPED:

@@ -47,7 +47,7 @@ hash_tag(const BufferTag *tag)
 #define SH_DEFINE
 #include "lib/simplehash.h"
 
-static coming_hash *coming;
+static struct coming_hash *coming;
 static int	outstanding;		/* reads started for records not yet applied */
 static int	blocks_examined;	/* in records not yet applied */
 static WalspeedPrefetchStats unreported;
@@ -166,7 +166,10 @@ start_read(WalspeedSlot *slot, const DecodedBkpBlock *block, Buffer *entry)
 static inline bool
 overwrites(const DecodedBkpBlock *block)
 {
-	/* An image that is only there for wal_consistency_checking is not applied. */
+	/*
+	 * An image that is only there for wal_consistency_checking is not
+	 * applied.
+	 */
 	return block->apply_image || (block->flags & BKPBLOCK_WILL_INIT);
 }
 

@@ -107,9 +107,9 @@ void
 walspeed_replay_tick(int64 now_ns, XLogRecPtr lsn)
 {
 	/*
-	 * A standby, which may begin with crash recovery, has no checkpoint to hurry.
-	 * And writing advances minRecoveryPoint, which would rule out a second try
-	 * with an earlier target.
+	 * A standby, which may begin with crash recovery, has no checkpoint to
+	 * hurry. And writing advances minRecoveryPoint, which would rule out a
+	 * second try with an earlier target.
 	 */
 	walspeed_cleaner_set_write_behind(!StandbyMode && recoveryTarget == RECOVERY_TARGET_UNSET);
 	walspeed_window_report();

@@ -26,7 +26,10 @@ walspeed_warm_line(const void *address)
 {
 	__builtin_prefetch(address, 1);
 
-	/* GCC takes a function that only prefetches to be pure, and drops the call. */
+	/*
+	 * GCC takes a function that only prefetches to be pure, and drops the
+	 * call.
+	 */
 	__asm__ __volatile__("");
 }
 
@@ -133,7 +136,10 @@ walspeed_warm_contents(const WalspeedSlot *slot)
 	}
 	else
 	{
-		/* New items go below pd_upper, and shift the line pointers of an index. */
+		/*
+		 * New items go below pd_upper, and shift the line pointers of an
+		 * index.
+		 */
 		walspeed_warm_range(page, upper - Min(upper, 128), upper);
 		if (record->header.xl_rmid == RM_BTREE_ID)
 			walspeed_warm_range(page, 5 * WALSPEED_CACHE_LINE, ((PageHeader) page)->pd_lower);

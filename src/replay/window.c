@@ -113,7 +113,10 @@ admit(XLogReaderState *reader)
 		}
 		if (record == NULL)
 		{
-			/* Trying again for each record could run restore_command each time. */
+			/*
+			 * Trying again for each record could run restore_command each
+			 * time.
+			 */
 			closed = true;
 			return false;
 		}
@@ -220,7 +223,10 @@ hand_out(XLogReaderState *reader, char **errmsg)
 		(void) XLogNextRecord(reader, errmsg);
 	Assert(reader->record == slot->record);
 
-	/* The caller checks this: a bad page far ahead must not condemn the record. */
+	/*
+	 * The caller checks this: a bad page far ahead must not condemn the
+	 * record.
+	 */
 	latest_page_tli = reader->latestPageTLI;
 	reader->latestPageTLI = slot->page_tli;
 	applying = true;

@@ -287,7 +287,7 @@ plan_by_cost(WalspeedNewRel *rels, int nrels)
 	if (current.outcome.trial)
 	{
 		store_model(&model);
-		add_trial(rels, nrels, Min(WALSPEED_TRIAL_BLOCKS, load.wal_limit));
+		add_trial(rels, nrels, walspeed_skip_trial_blocks(&load));
 		walspeed_count(WALSPEED_SKIP_TRIALS, 1);
 	}
 }

@@ -46,6 +46,9 @@
 /* Of the time that commits spend on new relations, this much may go to trials. */
 #define TRIAL_BUDGET 0.02
 
+/* A trial logs up to one in this many of a large load's blocks. */
+#define TRIAL_FRACTION 4
+
 /* A sample this many times larger than any before it is tried at once. */
 #define TRIAL_GROWTH 8
 
@@ -240,6 +243,15 @@ scaled(const WalspeedBulk *bulk, double share)
 	return share < 1 ? part : *bulk;
 }
 
+/* A short sample would overprice a long run, whose writes overlap its copying. */
+uint64
+walspeed_skip_trial_blocks(const WalspeedLoad *load)
+{
+	uint64		blocks = sum_classes(load, 0, WALSPEED_SIZE_CLASSES).blocks;
+
+	return Min(Max(blocks / TRIAL_FRACTION, WALSPEED_TRIAL_BLOCKS), load->wal_limit);
+}
+
 /* The most that sampling each branch from the other's relations can add. */
 static double
 trial_cost(const WalspeedCostModel *model, const WalspeedLoad *load, uint64 threshold)
@@ -247,7 +259,7 @@ trial_cost(const WalspeedCostModel *model, const WalspeedLoad *load, uint64 thre
 	int			cut = pg_leftmost_one_pos64(threshold);
 	WalspeedBulk logged = sum_classes(load, 0, cut);
 	WalspeedBulk synced = sum_classes(load, cut, WALSPEED_SIZE_CLASSES);
-	WalspeedBulk to_log = scaled(&synced, (double) WALSPEED_TRIAL_BLOCKS / Max(synced.blocks, 1));
+	WalspeedBulk to_log = scaled(&synced, (double) walspeed_skip_trial_blocks(load) / Max(synced.blocks, 1));
 	WalspeedBulk to_sync = scaled(&logged, (double) WALSPEED_TRIAL_FILES / Max(logged.files, 1));
 
 	return cost(model, WALSPEED_BRANCH_LOG, &to_log, load->bystanders) +
@@ -259,7 +271,7 @@ walspeed_skip_claim_trial(WalspeedCostModel *model, const WalspeedLoad *load, ui
 {
 	WalspeedBulk all = sum_classes(load, 0, WALSPEED_SIZE_CLASSES);
 	uint64		files = Min(all.files, WALSPEED_TRIAL_FILES);
-	uint64		blocks = Min(all.blocks, WALSPEED_TRIAL_BLOCKS);
+	uint64		blocks = Min(all.blocks, walspeed_skip_trial_blocks(load));
 
 	if (blocks == 0)
 		return false;

@@ -11,7 +11,7 @@
 /* Class n has relations of 2^n blocks or more, and the last one is always synced. */
 #define WALSPEED_SIZE_CLASSES 32
 
-/* A trial logs up to this many blocks, and syncs about this many files. */
+/* A trial of a small load logs up to this many blocks. Any syncs about this many files. */
 #define WALSPEED_TRIAL_BLOCKS 512
 #define WALSPEED_TRIAL_FILES 16
 
@@ -103,6 +103,9 @@ extern uint64 walspeed_skip_threshold(const WalspeedCostModel *model, const Wals
 
 /* The fewest blocks at which one file, all in buffers, is synced if added to this load. */
 extern uint64 walspeed_skip_break_even(const WalspeedCostModel *model, const WalspeedLoad *empty);
+
+/* The most that a trial of this load may log. */
+extern uint64 walspeed_skip_trial_blocks(const WalspeedLoad *load);
 
 /* Should this commit also try a sample of the other branch? If so, it is charged for. */
 extern bool walspeed_skip_claim_trial(WalspeedCostModel *model, const WalspeedLoad *load,

@@ -66,7 +66,10 @@ DAMAGE = {
     "unknown rmgr": (lambda s: s.forge(17, 0x40), "invalid resource manager ID"),
     "bad block id": (lambda s: s.forge(RECORD_HEADER, 0x40), "invalid block_id"),
     "lost page": (lambda s: s.write(s.page, bytes(PAGE)), "invalid magic number"),
-    "recycled page": (lambda s: s.write(s.page, s.read(s.page - PAGE, PAGE)), "unexpected pageaddr"),
+    "recycled page": (
+        lambda s: s.write(s.page, s.read(s.page - PAGE, PAGE)),
+        "unexpected pageaddr",
+    ),
     "bad page flags": (lambda s: s.flip(s.page + 2, 0x80), "invalid info bits"),
     "continuation flag": (lambda s: s.flip(s.page + 2), "contrecord"),
     "older timeline": (lambda s: s.flip(s.page + 4), ""),

@@ -15,7 +15,9 @@ from server.support import wait_until
 
 CLEANER, DECODER = "walspeed cleaner", "walspeed decoder"
 needs_decoder = pytest.mark.skipif(not HAS_DECODER, reason="the decoder needs a second processor")
-either_helper = pytest.mark.parametrize("title", [CLEANER, pytest.param(DECODER, marks=needs_decoder)])
+either_helper = pytest.mark.parametrize(
+    "title", [CLEANER, pytest.param(DECODER, marks=needs_decoder)]
+)
 
 
 @pytest.fixture

@@ -64,7 +64,8 @@ def test_replay_off_is_stocks(make_replayer):
 
 
 @pytest.mark.parametrize(
-    ("settings", "moved", "still"), [({}, "hints", "async_reads"), long(DIRECT, "async_reads", "hints")]
+    ("settings", "moved", "still"),
+    [({}, "hints", "async_reads"), long(DIRECT, "async_reads", "hints")],
 )
 def test_auto_reads_ahead_on_a_slow_disk(make_simdisk, make_replayer, settings, moved, still):
     disk = make_simdisk(size="128M", cache="none", read_us=1000)
@@ -95,7 +96,11 @@ def test_a_reload_changes_how_replay_reads(make_replayer):
             replayer.release(1)
             replayer.wait_until_held()
         after = replay_view(cluster)
-        assert (after["active"], after["read_method"], after["depth_limit"]) == (True, method, ceiling)
+        assert (after["active"], after["read_method"], after["depth_limit"]) == (
+            True,
+            method,
+            ceiling,
+        )
         assert after["depth"] <= ceiling
         for way, counter in [("hint", "hints"), ("async", "async_reads")]:
             assert (after[counter] > before[counter]) == (method == way), (name, value)

@@ -19,7 +19,9 @@ def reuse_a_relfilenumber(cluster, _notes):
     """It would take a wraparound of OIDs, but for the mode that pg_upgrade uses."""
     cluster.stop()
     statements = []
-    choose = [f"SELECT binary_upgrade_set_next_{name}({n})" for n, name in enumerate(NUMBERS, 90001)]
+    choose = [
+        f"SELECT binary_upgrade_set_next_{name}({n})" for n, name in enumerate(NUMBERS, 90001)
+    ]
     for step in range(5):
         statements += ["DROP TABLE t", *choose, CREATE, FILL.format(step)]
     run_single_user(cluster, "\n".join([*statements, ""]), "-b")
@@ -44,7 +46,9 @@ def copy_the_template(cluster, _notes):
 @pytest.fixture
 def compare(once, make_replayer):
     def run(prepare, script, start, fault):
-        recorded = once(script.__name__, lambda path: history.record(path, prepare, script, NO_IMAGES))
+        recorded = once(
+            script.__name__, lambda path: history.record(path, prepare, script, NO_IMAGES)
+        )
         stock = make_replayer(recorded, start, build="stock")
         stock.to_end()
 

@@ -19,7 +19,7 @@ _SKIPPED = re.compile(
     r"pg_wal|pg_stat|walspeed_salvage|postmaster\.\w+|.*\.conf|.*\.signal|.*/pg_internal\.init"
     r"|global/pg_control"
 )
-# The clock, how far redo had come when a page happened to be written, and a setting that tests vary.
+# The clock, how far redo had come when a page was written, and a setting that tests vary.
 _SKIPPED_FIELDS = re.compile(
     "pg_control last modified|Time of latest|Min(imum)? recovery ending|max_worker_processes"
 )

@@ -80,7 +80,9 @@ def test_a_large_load_is_synced_and_its_trial_is_bounded(make_server):
     server = make_server(QUIET)
     moved = load(server, create("loaded", 24 * MB))
     assert moved["skip_trials"] == moved["skip_synced_relations"] == 1
-    assert moved["skip_logged_bytes"] == TRIAL < moved["wal"] < TRIAL + MB
+    sample = moved["skip_logged_bytes"]
+    assert TRIAL <= sample <= moved["skip_synced_bytes"] / 4
+    assert sample < moved["wal"] < sample + MB
 
 
 def test_a_trial_of_many_small_relations_syncs_only_some(make_server):

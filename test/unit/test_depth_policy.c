@@ -19,7 +19,10 @@ run_on_device(int depth, int channels, int64 latency_ns)
 	int64		page_ns = Max(latency_ns / Min(Max(depth, 1), channels), 10000);
 	int64		reads = SAMPLE_NS / page_ns;
 
-	return (WalspeedDepthSample) {SAMPLE_NS, reads * (page_ns - 10000), reads, depth > 0};
+	return (WalspeedDepthSample)
+	{
+		SAMPLE_NS, reads * (page_ns - 10000), reads, depth > 0
+	};
 }
 
 static int

@@ -122,7 +122,7 @@ commit(WalspeedCostModel *model, const Machine * machine, uint64 count, uint64 b
 	if (trial)
 	{
 		synced = Max(synced, Min(count, WALSPEED_TRIAL_FILES));
-		sample = Min(count * blocks, WALSPEED_TRIAL_BLOCKS);
+		sample = Min(count * blocks, walspeed_skip_trial_blocks(&load));
 	}
 	outcome = run(machine, tables(1, Max((count - synced) * blocks, sample)), tables(synced, blocks), noise);
 	outcome.trial = trial;
