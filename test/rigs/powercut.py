@@ -41,6 +41,7 @@ _READY = re.compile("database system is ready to accept connections")
 _CRASHED = re.compile("database system (was|shutdown was) interrupted")
 _REPLAYED = re.compile("walspeed: drained ring|" + _READY.pattern)
 _REDO = re.compile("redo (starts at|is not required)")
+_REDO_OR_READY = re.compile(f"{_REDO.pattern}|{_READY.pattern}")
 
 
 class Trial:
@@ -211,7 +212,8 @@ class Trial:
     def _cut_redo_by_time(self) -> bool:
         for _ in range(_MOST_STARTUP_CUTS):
             readies = len(_READY.findall(self.cluster.log_text()))
-            if not _REDO.search(self._run_until(_REDO, poll_s=0.0005)):
+            # A cut just after the end-of-recovery checkpoint leaves the next start no redo.
+            if not _REDO_OR_READY.search(self._run_until(_REDO_OR_READY, poll_s=0.0005)):
                 raise self.cluster.error("recovery failed before the cut")
             time.sleep(self._rng.uniform(0, self._redo_s))
             if not self.cluster.running:

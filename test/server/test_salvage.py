@@ -38,7 +38,8 @@ def test_each_crash_gets_its_own_copy_and_a_plain_restart_none(make_server):
 @pytest.mark.parametrize("fault", ["none", "no_salvage_flush"])
 def test_copy_survives_a_power_cut(make_server, make_simdisk, fault):
     disk = make_simdisk(size="128M")
-    settings = SETTINGS | {"recovery_init_sync_method": "syncfs"}
+    # A sync of the file system beside redo could come late enough to save the copy.
+    settings = SETTINGS | {"recovery_init_sync_method": "syncfs", "walspeed.replay": False}
     server = make_server(settings, data=disk.path / "data")
     tail = crash_with_tail(server, 2 * MB)
     tail.wal.lose_sector(tail.hole)
