@@ -12,6 +12,7 @@
  */
 #include "postgres.h"
 
+#include "access/xlogrecovery.h"
 #include "storage/smgr.h"
 #include "utils/memutils.h"
 #include "walspeed/core/settings.h"
@@ -118,7 +119,9 @@ hint(SMgrRelation file, const DecodedBkpBlock *block)
 	BlockNumber first = block->blkno - block->blkno % WALSPEED_GROUP_BLOCKS;
 	BlockNumber end;
 
-	if (!walspeed_density_miss(&density, walspeed_fork_hash(&block->rlocator, block->forknum), block->blkno))
+	/* A standby shares the device and the kernel's cache with its queries. */
+	if (StandbyMode ||
+		!walspeed_density_miss(&density, walspeed_fork_hash(&block->rlocator, block->forknum), block->blkno))
 		return smgrprefetch(file, block->forknum, block->blkno, 1);
 
 	end = first + Min(smgrnblocks(file, block->forknum) - first, WALSPEED_GROUP_BLOCKS);
