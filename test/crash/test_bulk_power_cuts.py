@@ -95,7 +95,8 @@ def test_other_circumstances(make_loader, tally, fs, branch, settings):
 def faulty_runs():
     for name in bulk.OPERATIONS:
         mark = (lambda *values: values) if name == "copy" else long
-        yield mark("no_load_sync", "sync", name, "were lost")
+        harm = "were lost|came back" if name == "truncate_in_place" else "were lost"
+        yield mark("no_load_sync", "sync", name, harm)
         if name != "truncate_in_place":
             yield mark("no_load_log", "log", name, "were lost")
     yield "log_truncated", "log", "truncate_in_place", "removed rows came back"

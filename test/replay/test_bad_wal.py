@@ -1,6 +1,7 @@
 """Damaged WAL ends recovery where stock ends it, with stock's message and stock's files."""
 
 import os
+import re
 import struct
 
 import pytest
@@ -117,6 +118,8 @@ def test_recovery_ends_as_in_stock(recorded, make_replayer, tally, kind, start):
         replayer.cluster.stop("immediate")
         # How far ahead of redo a segment is restored is no part of the outcome.
         said = [each for each in redo_messages(replayer.log()) if "restored log file" not in each]
+        # This message gives redo's position when the damage was seen, not the damage's.
+        said = [re.sub(r"(invalid block_id \d+) at \S+", r"\1", each) for each in said]
         ends.append((said, replayer.snapshot() if opened else {}))
 
     (theirs, their_files), (ours, our_files) = ends

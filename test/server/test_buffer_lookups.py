@@ -201,12 +201,14 @@ def test_a_flush_puts_wal_before_pages(make_pool):
 @pytest.mark.long
 def test_a_run_of_dirty_buffers_may_cross_into_the_next_file(make_pool):
     server = make_pool(QUIET | {"shared_buffers": "5GB", "wal_skip_threshold": 0})
-    first = 128 * KB - 5  # a file holds 128k blocks
+    rows = 60000  # a page each; with fewer, so many look-ups would not pay
+    first = 128 * KB + 15 - rows  # a file holds 128k blocks
     with counting(server) as moved, server.connect() as connection, connection.transaction():
         connection.execute("CREATE TABLE new (id int, filler char(5000) STORAGE PLAIN)")
         [(file,)] = connection.execute("SELECT pg_relation_filepath('new')")
         os.truncate(server.data / file, first * 8 * KB)
-        connection.execute("INSERT INTO new SELECT generate_series(1, 20), 'x'")
+        connection.execute("INSERT INTO new SELECT generate_series(1, %s), 'x'", [rows])
     assert (moved["buffer_lookups"], moved["buffer_scans"]) == (1, 0)
     restart(server, mode="immediate")
-    assert server.scalar(f"SELECT sum(id) FROM new WHERE ctid > '({first - 1},0)'") == 210
+    found = server.scalar(f"SELECT sum(id) FROM new WHERE ctid > '({first - 1},0)'")
+    assert found == rows * (rows + 1) // 2
