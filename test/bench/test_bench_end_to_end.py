@@ -1,12 +1,9 @@
 """Very short real runs, with the check build as walspeed. Speeds are never asserted."""
 
 import json
-import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
+from bench.interruption import assert_sigterm_leaves_nothing
 from walspeed_bench import builds, cli, crash, simdisk
 from walspeed_bench.cluster import make_server_dir, scratch_dir
 
@@ -69,23 +66,8 @@ def test_swapped_builds_are_refused(directory, capsys):
 
 
 def test_sigterm_leaves_no_server_and_no_files(directory):
-    program = Path(sys.executable).with_name("walspeed-bench")
-    command = [program, *arguments(directory, "--case=inserts/disk/1", "--seconds=30")]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as bench:
-        try:
-            pid = None
-            while pid is None:
-                with pytest.raises(subprocess.TimeoutExpired):
-                    bench.wait(0.1)
-                for file in directory.glob("*/primary/postmaster.pid"):
-                    if "ready" in (text := file.read_text()):
-                        pid = text.split()[0]
-        finally:
-            bench.terminate()
-        assert "interrupted" in bench.stderr.read()
-    assert bench.returncode == 128 + signal.SIGTERM
-    assert not Path("/proc", pid).exists()
-    assert list(directory.iterdir()) == []
+    chosen = arguments(directory, "--case=inserts/disk/1", "--seconds=30")
+    assert_sigterm_leaves_nothing(chosen, directory, "*/primary")
 
 
 def test_demo_crash_without_the_simulated_disk(directory, monkeypatch):

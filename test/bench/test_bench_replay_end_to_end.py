@@ -1,12 +1,9 @@
 """Tiny real runs, with the check build as walspeed. Speeds are never asserted."""
 
 import json
-import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
+from bench.interruption import assert_sigterm_leaves_nothing
 from walspeed_bench import builds, cli, simdisk, snapshot
 from walspeed_bench.cluster import make_server_dir, scratch_dir
 from walspeed_bench.replay.cases import CASES
@@ -60,23 +57,8 @@ def test_a_strange_directory_is_neither_used_nor_removed(directory, capsys):
 
 
 def test_sigterm_during_preparation_leaves_no_server_and_no_files(directory):
-    program = Path(sys.executable).with_name("walspeed-bench")
     chosen = arguments(directory, "--case=files", "--percent=100", f"--keep={directory}")
-    with subprocess.Popen([program, *chosen], stderr=subprocess.PIPE, text=True) as bench:
-        try:
-            pid = None
-            while pid is None:
-                with pytest.raises(subprocess.TimeoutExpired):
-                    bench.wait(0.1)
-                for file in directory.glob("*/walspeed-*/postmaster.pid"):
-                    if "ready" in (text := file.read_text()):
-                        pid = text.split()[0]
-        finally:
-            bench.terminate()
-        assert "interrupted" in bench.stderr.read()
-    assert bench.returncode == 128 + signal.SIGTERM
-    assert not Path("/proc", pid).exists()
-    assert list(directory.iterdir()) == []
+    assert_sigterm_leaves_nothing(chosen, directory, "*/walspeed-*")
 
 
 @pytest.mark.long

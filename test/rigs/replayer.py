@@ -44,10 +44,10 @@ def redo_messages(log: str) -> list[str]:
     return messages[first : next(ends) + 1]
 
 
-def children(cluster: Cluster, title: str) -> list[int]:
-    """The server's processes that have this in their title."""
+def children(cluster: Cluster, title: str, *, check: bool = False) -> list[int]:
+    """The server's processes that have this in their title. `check` insists that it has any."""
     listing = ["ps", "--ppid", str(cluster.pid), "-ww", "-o", "pid=,args="]
-    lines = subprocess.run(listing, capture_output=True, text=True, check=False).stdout.splitlines()
+    lines = subprocess.run(listing, capture_output=True, text=True, check=check).stdout.splitlines()
     return [int(line.split()[0]) for line in lines if title in line]
 
 

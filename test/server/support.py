@@ -10,6 +10,7 @@ import psycopg
 import pytest
 from psycopg.rows import dict_row
 from psycopg.sql import SQL, Identifier, Literal
+from rigs.replayer import children
 from walspeed_bench.cluster import TIMEOUT_S, as_server_user
 
 KB = 1024
@@ -158,9 +159,7 @@ def archive_everything(cluster):
 
 def worker_pid(cluster):
     """The process id of this server's walspeed worker, or None."""
-    listing = ["ps", "--ppid", str(cluster.pid), "-ww", "-o", "pid=,args="]
-    children = subprocess.check_output(listing, text=True).splitlines()
-    return next((int(line.split()[0]) for line in children if "walspeed worker" in line), None)
+    return next(iter(children(cluster, "walspeed worker", check=True)), None)
 
 
 def promote(standby):
