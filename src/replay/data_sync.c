@@ -141,8 +141,10 @@ sync_file_system(Walk *walk, int fd)
 	if (!walk->use_syncfs || fstat(fd, &status) != 0)
 		return false;
 	foreach_ptr(dev_t, synced, walk->synced_devices)
+	{
 		if (*synced == status.st_dev)
-		return true;
+			return true;
+	}
 	if (recovery_init_sync_method != DATA_DIR_SYNC_METHOD_SYNCFS && !walspeed_syncfs_is_reliable(fd))
 		return false;
 
