@@ -1,39 +1,19 @@
 """The command line of walspeed-bench."""
 
 import argparse
-import json
-import os
 import re
-import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
-from pathlib import Path
-
-import psycopg
+from functools import partial
 
 from . import builds, cases, commit, demo, interrupts, load, load_cases, load_report, render
-from .cluster import ServerError
-from .errors import BenchError
+from .dispatch import dispatch
+from .errors import FAILURES
+from .options import Options, add_bindir_arguments, bindirs, existing_directory, positive
 from .replay import command as replay
-from .simdisk import SimDiskError
 
-_FAILURES = (
-    BenchError,
-    ServerError,
-    SimDiskError,
-    OSError,
-    subprocess.CalledProcessError,
-    psycopg.Error,
-)
 # The benchmark's own: setting them would move the server out of its scratch directory.
 _RESERVED = frozenset({"data_directory", "listen_addresses", "port", "unix_socket_directories"})
-
-
-def _positive(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,6}", text) or int(text) == 0:
-        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number from 1 to 999999')
-    return int(text)
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -46,25 +26,16 @@ def _setting(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _directory(text: str) -> Path:
-    if not os.path.isdir(text):
-        raise argparse.ArgumentTypeError(f'"{text}" is not a directory')
-    return Path(text).resolve()
-
-
 def _add_shared_arguments(parser: argparse.ArgumentParser, rounds: int, seconds: int) -> None:
     add = parser.add_argument
     for flag, default, meaning in (
         ("--rounds", rounds, "runs of each side in each case"),
         ("--seconds", seconds, "length of a run"),
     ):
-        add(flag, type=_positive, default=default, metavar="N", help=f"{meaning} ({default})")
-    for flag, meaning in (
-        ("--dir", "a directory on the disk to measure (the build directory)"),
-        ("--stock-bindir", "unpatched PostgreSQL's programs (the stock build)"),
-        ("--walspeed-bindir", "walspeed's programs (the release build)"),
-    ):
-        add(flag, type=_directory, metavar="DIR", help=meaning)
+        add(flag, type=positive, default=default, metavar="N", help=f"{meaning} ({default})")
+    meaning = "a directory on the disk to measure (the build directory)"
+    add("--dir", type=existing_directory, metavar="DIR", help=meaning)
+    add_bindir_arguments(parser)
 
 
 def _add_case_arguments(parser: argparse.ArgumentParser, examples: str) -> None:
@@ -128,14 +99,13 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(action=lambda arguments: replay.run(arguments, _options(arguments)))
     _add_case_arguments(command, "cached or 'cold*'")
     _add_shared_arguments(command, rounds=replay.ROUNDS, seconds=replay.SECONDS)
-    replay.add_arguments(command, _positive)
+    replay.add_arguments(command)
     return parser
 
 
-def _options(arguments: argparse.Namespace) -> commit.Options:
-    return commit.Options(
-        stock_bindir=arguments.stock_bindir or builds.bindir("stock"),
-        walspeed_bindir=arguments.walspeed_bindir or builds.bindir("release"),
+def _options(arguments: argparse.Namespace) -> Options:
+    return Options(
+        *bindirs(arguments),
         directory=arguments.dir or builds.build_dir(),
         rounds=arguments.rounds,
         seconds=arguments.seconds,
@@ -144,27 +114,13 @@ def _options(arguments: argparse.Namespace) -> commit.Options:
 
 
 def _commit(arguments: argparse.Namespace) -> None:
-    chosen = cases.select(arguments.case)
-    if arguments.list:
-        render.print_cases(render.console(), chosen)
-        return
-    report = commit.measure(chosen, _options(arguments))
-    if arguments.json:
-        print(json.dumps(asdict(report), indent=2))
-    else:
-        render.print_report(render.console(), report)
+    measure = partial(commit.measure, options=_options(arguments))
+    dispatch(arguments, cases.select(arguments.case), measure, render)
 
 
 def _load(arguments: argparse.Namespace) -> None:
-    chosen = load_cases.select(arguments.case)
-    if arguments.list:
-        load_report.print_cases(render.console(), chosen)
-        return
-    report = load.measure(chosen, _options(arguments))
-    if arguments.json:
-        print(json.dumps(asdict(report), indent=2))
-    else:
-        load_report.print_report(render.console(), report)
+    measure = partial(load.measure, options=_options(arguments))
+    dispatch(arguments, load_cases.select(arguments.case), measure, load_report)
 
 
 def _demo(arguments: argparse.Namespace) -> None:
@@ -179,7 +135,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except interrupts.Interrupted as stopped:
         print("walspeed-bench: interrupted", file=sys.stderr)
         return 128 + stopped.number
-    except _FAILURES as error:
+    except FAILURES as error:
         print(f"walspeed-bench: {error}", file=sys.stderr)
         return 1
     return 0

@@ -2,30 +2,19 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 
-from . import machine, media, render, results, scaling
+from . import header, media, render, results, scaling
 from .cases import Case, LoadCase, MemoryCase, ScalingCase
+from .header import STOCK, WALSPEED
 from .media import Medium
+from .options import Options
 from .progress import Progress
-from .results import STOCK, WALSPEED
 from .stats import rotated
-from .testbed import SIMULATED_LATENCY_US, Side, Testbed
+from .testbed import Side, Testbed
 
 # For pg_wal at its default limit, and a ring.
 _WORKING_ROOM_MB = 1536
-
-
-@dataclass(frozen=True)
-class Options:
-    stock_bindir: Path
-    walspeed_bindir: Path
-    directory: Path
-    rounds: int
-    seconds: int
-    walspeed_settings: dict[str, str] = field(default_factory=dict)
 
 
 def sides(case: Case, options: Options) -> list[Side]:
@@ -51,19 +40,14 @@ def sides(case: Case, options: Options) -> list[Side]:
 
 
 def measure(cases: Sequence[Case], options: Options) -> results.Report:
-    started = datetime.now(UTC).isoformat(timespec="seconds")
-    versions = {
-        STOCK: machine.server_version(options.stock_bindir),
-        WALSPEED: machine.server_version(options.walspeed_bindir),
-    }
-    hardware = machine.describe(options.directory)
+    head = header.begin("commit", options)
     skipped = _skipped(cases, options.directory)
     steps = options.rounds * sum(_runs_a_round(c, options) for c in cases if c.name not in skipped)
 
     found: list[results.Result] = []
     with Progress(steps) as progress, ExitStack() as stack:
-        if hardware.disk_is_memory:
-            progress.say(render.memory_warning(hardware))
+        if head.hardware.disk_is_memory:
+            progress.say(render.memory_warning(head.hardware))
         testbed = Testbed(stack, options.directory, options.stock_bindir)
         for case in cases:
             if case.name in skipped:
@@ -78,16 +62,7 @@ def measure(cases: Sequence[Case], options: Options) -> results.Report:
             testbed.release()
             progress.say(render.one_line(found[-1]))
 
-    return results.Report(
-        started=started,
-        hardware=hardware,
-        versions=versions,
-        rounds=options.rounds,
-        seconds=options.seconds,
-        simulated_latency_us=SIMULATED_LATENCY_US,
-        walspeed_settings=options.walspeed_settings,
-        cases=found,
-    )
+    return results.Report(**vars(head), cases=found)
 
 
 def _runs_a_round(case: Case, options: Options) -> int:

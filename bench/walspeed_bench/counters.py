@@ -20,6 +20,10 @@ def read(cluster: Cluster) -> Counters:
     return dict(cluster.scalar("SELECT to_json(s) FROM pg_stat_walspeed s"))
 
 
+def wal_position(cluster: Cluster) -> int:
+    return int(cluster.scalar("SELECT pg_current_wal_insert_lsn() - '0/0'"))
+
+
 def since(before: Mapping[str, Any], after: Mapping[str, Any]) -> Counters:
     return {
         name: value - before[name] if type(value) in (int, float) and name not in _GAUGES else value

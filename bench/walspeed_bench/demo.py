@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from . import cases, commit, crash, render
 from .errors import BenchError
+from .options import Options
 
 ROUNDS = 3
 SECONDS = 1
@@ -50,7 +51,7 @@ def next_steps(*, root: bool) -> str:
     return "\n".join(["To start a server of your own:", "", *(f"    {line}" for line in lines)])
 
 
-def run(options: commit.Options) -> None:
+def run(options: Options) -> None:
     out = render.console()
     out.print("Comparing stock PostgreSQL with walspeed under pgbench, for about a minute.")
     report = commit.measure(_cases(), options)

@@ -1,5 +1,22 @@
-"""The error that the command line reports without a traceback."""
+"""The errors that the command line reports without a traceback."""
+
+import subprocess
+
+import psycopg
+
+from .cluster import ServerError
+from .simdisk import SimDiskError
 
 
 class BenchError(RuntimeError):
     """A benchmark cannot run, or did not measure what it claims to."""
+
+
+FAILURES = (
+    BenchError,
+    ServerError,
+    SimDiskError,
+    OSError,
+    subprocess.CalledProcessError,
+    psycopg.Error,
+)

@@ -10,16 +10,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import psycopg
 
-from . import counters, load_report, machine, media, pgbench, render, snapshot
-from .cluster import Cluster, scratch_dir
-from .commit import Options
+from . import counters, header, load_report, media, pgbench, render, snapshot
+from .cluster import Cluster, Settings, scratch_dir
 from .errors import BenchError
+from .header import STOCK, WALSPEED
 from .interrupts import enter_whole
 from .load_cases import (
     ALWAYS_SYNC,
@@ -30,10 +29,11 @@ from .load_cases import (
     BulkCase,
 )
 from .load_report import BulkReport, BulkResult, BulkRun
+from .options import Options
 from .progress import Progress
-from .results import STOCK, WALSPEED, Skipped
+from .results import Skipped
 from .stats import rotated
-from .testbed import SIMULATED_LATENCY_US, Side, Testbed, identify
+from .testbed import Side, Testbed, identify
 
 _SETTINGS = {
     "wal_level": "minimal",
@@ -50,7 +50,7 @@ _BYSTANDER_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class _Session:
+class Session:
     """Where one side's loads run."""
 
     side: Side
@@ -59,17 +59,7 @@ class _Session:
 
 
 def measure(cases: Sequence[BulkCase], options: Options) -> BulkReport:
-    bindirs = {STOCK: options.stock_bindir, WALSPEED: options.walspeed_bindir}
-    report = BulkReport(
-        started=datetime.now(UTC).isoformat(timespec="seconds"),
-        versions={name: machine.server_version(bindir) for name, bindir in bindirs.items()},
-        hardware=machine.describe(options.directory),
-        rounds=options.rounds,
-        seconds=options.seconds,
-        simulated_latency_us=SIMULATED_LATENCY_US,
-        walspeed_settings=options.walspeed_settings,
-        cases=[],
-    )
+    report = BulkReport(**vars(header.begin("load", options)), cases=[])
     lacking = {
         medium: media.unavailable_reason(medium, options.directory, _ROOM_MB)
         for medium in {case.medium for case in cases}
@@ -84,7 +74,7 @@ def measure(cases: Sequence[BulkCase], options: Options) -> BulkReport:
                 report.cases.append(Skipped(case.name, reason))
                 continue
             progress.begin(f"{case.name}: setting up")
-            with _sessions(case, options, testbed, sockets) as sessions:
+            with open_sessions(case, options, testbed, sockets) as sessions:
                 report.cases.append(_measure_case(case, sessions, options, progress))
     return report
 
@@ -103,14 +93,18 @@ def _loads_a_run(case: BulkCase, seconds: int) -> int:
 
 
 @contextmanager
-def _sessions(
-    case: BulkCase, options: Options, testbed: Testbed, sockets: Path
-) -> Iterator[list[_Session]]:
+def open_sessions(
+    case: BulkCase,
+    options: Options,
+    testbed: Testbed,
+    sockets: Path,
+    settings: Settings | None = None,
+) -> Iterator[list[Session]]:
     # Enough to log a whole run without creating a segment, as in a steady state.
     run_mb = _loads_a_run(case, options.seconds) * case.load.megabytes
     spares = int(min(5 + run_mb / snapshot.SEGMENT_MB, _MAX_SPARE_SEGMENTS))
     spares = _MAX_SPARE_SEGMENTS if case.bystanders else spares
-    shared = {**_SETTINGS, "min_wal_size": f"{spares * snapshot.SEGMENT_MB}MB"}
+    shared = {**_SETTINGS, "min_wal_size": f"{spares * snapshot.SEGMENT_MB}MB", **(settings or {})}
     root = testbed.root(case.medium)
 
     with ExitStack() as running:
@@ -131,17 +125,17 @@ def _sessions(
                 connection.prepare_threshold = None
                 if name in _THRESHOLDS:
                     connection.execute(f"SET wal_skip_threshold = '{_THRESHOLDS[name]}'")
-                sessions.append(_Session(replace(server, name=name), cluster, connection))
+                sessions.append(Session(replace(server, name=name), cluster, connection))
         yield sessions
 
 
 def _measure_case(
-    case: BulkCase, sessions: Sequence[_Session], options: Options, progress: Progress
+    case: BulkCase, sessions: Sequence[Session], options: Options, progress: Progress
 ) -> BulkResult:
     for session in sessions:
         if case.bystanders:
             session.cluster.sql("CREATE TABLE beside (id int)")
-        _run(case, session, 0, [0])
+        time_loads(case, session, 0, [0])
     runs = []
     for number in range(options.rounds):
         for session in rotated(sessions, number):
@@ -150,20 +144,21 @@ def _measure_case(
             if case.bystanders:
                 runs.append(_run_beside_commits(case, session, number))
             else:
-                runs.append(_run(case, session, number, range(_loads_a_run(case, options.seconds))))
+                runs.append(
+                    time_loads(case, session, number, range(_loads_a_run(case, options.seconds)))
+                )
             progress.step_done(f"{activity}: {render.figure(runs[-1].value)} {case.unit}")
     return load_report.judge(case, runs)
 
 
-def _run(case: BulkCase, session: _Session, round_number: int, numbers: Iterable[int]) -> BulkRun:
+def time_loads(
+    case: BulkCase, session: Session, round_number: int, numbers: Iterable[int]
+) -> BulkRun:
     """Times a load for each number, and then removes what they made."""
     execute, engine = session.connection.execute, session.side.engine
 
-    def wal_position() -> int:
-        return int(session.cluster.scalar("SELECT pg_current_wal_insert_lsn() - '0/0'"))
-
     before = counters.read(session.cluster) if engine else None
-    wal_start = wal_position()
+    wal_start = counters.wal_position(session.cluster)
     loads, seconds, commit_seconds = 0, 0.0, 0.0
     for number in numbers:
         statements = f"BEGIN; {case.load.load_sql(number)}"
@@ -175,7 +170,7 @@ def _run(case: BulkCase, session: _Session, round_number: int, numbers: Iterable
         loads += 1
         seconds += end - start
         commit_seconds += end - loaded
-    wal_bytes = wal_position() - wal_start
+    wal_bytes = counters.wal_position(session.cluster) - wal_start
 
     moved = counters.since(before, counters.read(session.cluster)) if before else None
     if moved and engine:
@@ -188,7 +183,7 @@ def _run(case: BulkCase, session: _Session, round_number: int, numbers: Iterable
     return BulkRun(name, round_number, rate, loads, seconds, commit_seconds, wal_bytes, moved)
 
 
-def _run_beside_commits(case: BulkCase, session: _Session, round_number: int) -> BulkRun:
+def _run_beside_commits(case: BulkCase, session: Session, round_number: int) -> BulkRun:
     """Loads follow one another for as long as pgbench runs."""
     script = "INSERT INTO beside VALUES (1);\n"
     arrivals = [f"--rate={BYSTANDER_RATE}", f"--random-seed={round_number + 1}"]
@@ -196,6 +191,6 @@ def _run_beside_commits(case: BulkCase, session: _Session, round_number: int) ->
     with ThreadPoolExecutor(1) as pool:
         commits = pool.submit(pgbench.run, session.cluster, script, BYSTANDER_CLIENTS, options)
         numbers = itertools.takewhile(lambda n: n == 0 or not commits.done(), itertools.count())
-        run = _run(case, session, round_number, numbers)
+        run = time_loads(case, session, round_number, numbers)
         commits.result()
     return replace(run, value=pgbench.p99_latency_ms(pgbench.take_log(session.cluster)))

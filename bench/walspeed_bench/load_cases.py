@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .cases import select_among
+from .header import STOCK
 from .media import Medium
-from .results import STOCK
 from .stats import Goal
 
 ALWAYS_WAL = "always-wal"

@@ -8,10 +8,10 @@ from rich.console import Console
 
 from . import render
 from .counters import Counters
+from .header import WALSPEED, Header
 from .load_cases import ALWAYS_SYNC, ALWAYS_WAL, BETTER_BRANCH, BulkCase
-from .machine import Hardware
 from .media import Medium
-from .results import SCHEMA_VERSION, WALSPEED, Comparison, Skipped, compare
+from .results import Comparison, Skipped, compare
 
 _COUNTERS_SHOWN = {
     "logged": "skip_logged_relations",
@@ -45,16 +45,7 @@ class BulkResult:
 
 
 @dataclass(frozen=True)
-class BulkReport:
-    schema_version: int = field(default=SCHEMA_VERSION, init=False)
-    benchmark: str = field(default="load", init=False)
-    started: str
-    hardware: Hardware
-    versions: dict[str, str]
-    rounds: int
-    seconds: int
-    simulated_latency_us: int
-    walspeed_settings: dict[str, str]
+class BulkReport(Header):
     cases: list[BulkResult | Skipped]
 
 

@@ -30,17 +30,17 @@ def unavailable_reason(medium: Medium, directory: Path, needed_mb: int) -> str |
     if medium is Medium.SIMULATED:
         return simdisk.unavailable_reason()
     if medium is Medium.MACHINE:
-        return _lack_of_room(directory, needed_mb)
+        return lack_of_room(directory, needed_mb)
     if not TMPFS.is_dir() or machine.describe(TMPFS).file_system != "tmpfs":
         return f"emulated persistent memory needs tmpfs at {TMPFS}"
     try:
         ctypes.CDLL("libpmem.so.1")
     except OSError:
         return "emulated persistent memory needs PMDK's libpmem, which is not installed"
-    return _lack_of_room(TMPFS, needed_mb)
+    return lack_of_room(TMPFS, needed_mb)
 
 
-def _lack_of_room(directory: Path, needed_mb: int) -> str | None:
+def lack_of_room(directory: Path, needed_mb: int) -> str | None:
     free_mb = shutil.disk_usage(directory).free >> 20
     if machine.describe(directory).disk_is_memory:  # its size may exceed the memory behind it
         free_mb = min(free_mb, machine.available_memory_mb())

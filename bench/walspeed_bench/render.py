@@ -12,11 +12,11 @@ from rich.text import Text
 
 from .cases import Case, Cost, LoadCase
 from .counters import Counters
+from .header import WALSPEED
 from .machine import Hardware
 from .media import TMPFS, Medium
 from .results import (
     LIMIT,
-    WALSPEED,
     Comparison,
     LoadResult,
     MemoryResult,

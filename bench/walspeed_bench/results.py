@@ -5,15 +5,12 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from .cases import LEVEL_WITH_BEST_DELAY, WAL_VOLUME, LoadCase, MemoryCase, ScalingCase
-from .machine import Hardware
+from .header import STOCK, WALSPEED, Header
 from .media import Medium
 from .scaling import Sample
 from .stats import Goal, Spread, paired_difference, paired_ratio
 from .testbed import Run
 
-SCHEMA_VERSION = 1
-STOCK = "stock"
-WALSPEED = "walspeed"
 LIMIT = "limit"
 
 
@@ -87,16 +84,7 @@ Result = LoadResult | MemoryResult | ScalingResult | Skipped
 
 
 @dataclass(frozen=True)
-class Report:
-    schema_version: int = field(default=SCHEMA_VERSION, init=False)
-    benchmark: str = field(default="commit", init=False)
-    started: str
-    hardware: Hardware
-    versions: dict[str, str]
-    rounds: int
-    seconds: int
-    simulated_latency_us: int
-    walspeed_settings: dict[str, str]
+class Report(Header):
     cases: list[Result]
 
 

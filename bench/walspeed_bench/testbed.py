@@ -19,7 +19,7 @@ from .cluster import SUPERUSER, Cluster, Settings, scratch_dir
 from .counters import Counters
 from .errors import BenchError
 from .interrupts import deferred, enter_whole
-from .machine import require_access
+from .machine import describe, require_access
 from .media import Medium
 from .simdisk import SimDisk
 from .workloads import COPY_ROWS, Workload
@@ -76,7 +76,7 @@ class Testbed:
 
     def prepare(self, case: LoadCase) -> None:
         """Does the slow set-up that the case's runs share."""
-        self._template(case.workload)
+        self.template(case.workload)
         for medium in case.media:
             self.root(medium)
 
@@ -115,7 +115,8 @@ class Testbed:
                 cluster.init("--no-sync")
         return data
 
-    def _template(self, workload: Workload) -> Path:
+    def template(self, workload: Workload) -> Path:
+        """A data directory with the workload's tables, which is made on first use."""
         data = self._files / f"template-{workload.name}"
         if not data.exists():
             snapshot.mirror(self.empty_template(), data)
@@ -136,7 +137,7 @@ class Testbed:
         with self._servers(case, self.with_ring(side, case.ring), seconds) as (primary, standby):
             # What generates the load must not differ between the sides.
             primary.bindir = self._stock_bindir
-            run = _measure(primary, case, side, round_number, seconds)
+            run = measure(primary, case, side, round_number, seconds)
             if case.standby and not _is_streaming(primary, case.standby):
                 raise primary.error("the standby stopped streaming during the run")
             if standby and case.ring and side.engine:
@@ -180,15 +181,25 @@ class Testbed:
         self, role: str, side: Side, workload: Workload, medium: Medium, seconds: int
     ) -> Cluster:
         """A cluster in the workload's starting state, with spare segments for a run that long."""
-        data, wal_dir = self._files / role, self.root(medium) / f"{role}-wal"
-        if medium is Medium.EMULATED and wal_dir.exists():
+        spares = spare_segments(workload, seconds)
+        return self.restored_at(role, side, workload, self.root(medium), spares)
+
+    def restored_at(
+        self, role: str, side: Side, workload: Workload, wal_root: Path, spares: int
+    ) -> Cluster:
+        """A cluster in the workload's starting state, with its pg_wal under `wal_root`."""
+        data, wal_dir = self._files / role, wal_root / f"{role}-wal"
+        if wal_dir.exists() and describe(wal_root).disk_is_memory:
             shutil.rmtree(wal_dir)  # on tmpfs, stores to a mapping may leave a file's time as it is
-        spares = 0
-        if workload.wal_mb_per_s is not None:
-            needed = workload.wal_mb_per_s * seconds // snapshot.SEGMENT_MB
-            spares = min(_MIN_SPARE_SEGMENTS + needed, _MAX_SPARE_SEGMENTS)
-        snapshot.restore(self._template(workload), data, wal_dir, spares)
+        snapshot.restore(self.template(workload), data, wal_dir, spares)
         return Cluster(side.bindir, self._sockets / role, data=data)
+
+
+def spare_segments(workload: Workload, seconds: int) -> int:
+    if workload.wal_mb_per_s is None:
+        return 0
+    needed = workload.wal_mb_per_s * seconds // snapshot.SEGMENT_MB
+    return min(_MIN_SPARE_SEGMENTS + needed, _MAX_SPARE_SEGMENTS)
 
 
 def identify(cluster: Cluster, side: Side) -> None:
@@ -233,18 +244,16 @@ def _load_options(case: LoadCase, round_number: int, seconds: int) -> list[str]:
     return options
 
 
-def _measure(cluster: Cluster, case: LoadCase, side: Side, round_number: int, seconds: int) -> Run:
+def measure(cluster: Cluster, case: LoadCase, side: Side, round_number: int, seconds: int) -> Run:
+    """Warms a running server up, and times the case's load."""
     script = case.workload.script
     for statement in case.workload.warm_up_sql:
         cluster.sql(statement)
     if count := case.workload.warm_up_transactions:
         pgbench.run(cluster, script, case.clients, [f"--transactions={count}", "--random-seed=0"])
 
-    def wal_position() -> int:
-        return int(cluster.scalar("SELECT pg_current_wal_insert_lsn() - '0/0'"))
-
     before = counters.read(cluster) if side.engine else None
-    start = wal_position()
+    start = counters.wal_position(cluster)
     segments_at_start = len(snapshot.segments(cluster.data / "pg_wal"))
     summary = pgbench.run(cluster, script, case.clients, _load_options(case, round_number, seconds))
     return Run(
@@ -254,7 +263,7 @@ def _measure(cluster: Cluster, case: LoadCase, side: Side, round_number: int, se
         transactions=summary.transactions,
         tps=summary.tps,
         mean_latency_ms=summary.mean_latency_ms,
-        wal_bytes=wal_position() - start,
+        wal_bytes=counters.wal_position(cluster) - start,
         segments_at_start=segments_at_start,
         segments_at_end=len(snapshot.segments(cluster.data / "pg_wal")),
         counters=counters.since(before, counters.read(cluster)) if before else None,

@@ -1,15 +1,13 @@
 """The options that only `walspeed-bench replay` has, and what it does with them."""
 
 import argparse
-import json
-from collections.abc import Callable
-from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
-from .. import commit
 from ..cases import select_among
+from ..dispatch import dispatch
 from ..errors import BenchError
-from ..render import console
+from ..options import Options, positive
 from . import render, rounds
 from .cases import CASES
 
@@ -17,7 +15,7 @@ ROUNDS = 3
 SECONDS = 8
 
 
-def add_arguments(parser: argparse.ArgumentParser, positive: Callable[[str], int]) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--keep",
@@ -30,16 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser, positive: Callable[[str], int
     add("--rate", type=positive, metavar="N", help="transactions a second in standby/lag")
 
 
-def run(arguments: argparse.Namespace, shared: commit.Options) -> None:
+def run(arguments: argparse.Namespace, shared: Options) -> None:
     chosen = select_among(CASES, arguments.case)
     options = rounds.Options(shared, arguments.keep, arguments.percent, arguments.rate)
-    if arguments.list:
-        render.print_cases(console(), chosen)
-    elif arguments.prepare:
-        if not arguments.keep:
-            raise BenchError("--prepare needs --keep, to say where")
+    if arguments.list or not arguments.prepare:
+        dispatch(arguments, chosen, partial(rounds.measure, options=options), render)
+    elif arguments.keep:
         rounds.prepare(chosen, options)
-    elif arguments.json:
-        print(json.dumps(asdict(rounds.measure(chosen, options)), indent=2))
     else:
-        render.print_report(console(), rounds.measure(chosen, options))
+        raise BenchError("--prepare needs --keep, to say where")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .. import snapshot
 from ..cluster import Cluster, scratch_dir
+from ..counters import wal_position
 from ..errors import BenchError
 from ..testbed import Testbed
 from .workloads import Workload
@@ -74,10 +75,10 @@ class Store:
                 cluster.stop()
                 if workload.load:
                     cluster.start({**_WRITING, **workload.settings})
-                    start = _wal_position(cluster)
+                    start = wal_position(cluster)
                     workload.load(cluster, self._percent)
                     cluster.sql("SELECT pg_logical_emit_message(false, '', '', flush => true)")
-                    wal_bytes = _wal_position(cluster) - start
+                    wal_bytes = wal_position(cluster) - start
                     # A copy of an idle server's files is what a crash would leave. The server
                     # goes on to say what recovery must arrive at.
                     snapshot.mirror(live, home / "data", ignore=["postmaster.pid"])
@@ -86,7 +87,3 @@ class Store:
                     snapshot.mirror(live, home / "data")
                     manifest = {"wal_bytes": 0, "digest": []}
         (home / _MANIFEST).write_text(json.dumps(manifest))
-
-
-def _wal_position(cluster: Cluster) -> int:
-    return int(cluster.scalar("SELECT pg_current_wal_insert_lsn() - '0/0'"))

@@ -7,8 +7,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..header import WALSPEED
 from ..render import _goal, _print_table, _ratio, _table, _verdict, figure, memory_warning
-from ..results import WALSPEED, Skipped
+from ..results import Skipped
 from .cases import DEFAULT, TUNED, Case
 from .results import (
     LARGE,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import TypeVar
 
-from ..machine import Hardware
-from ..results import SCHEMA_VERSION, WALSPEED, Skipped
+from ..header import WALSPEED, Header
+from ..results import Skipped
 from ..stats import Goal, Spread, paired_ratio
 from .cases import DEFAULT, GrowthCase, IdleCase, LagCase, MemoryCase, RecoveryCase
 from .recovery import Run
@@ -103,17 +103,8 @@ Result = RecoveryResult | MemoryResult | GrowthResult | LagResult | IdleResult |
 
 
 @dataclass(frozen=True)
-class Report:
-    schema_version: int = field(default=SCHEMA_VERSION, init=False)
-    benchmark: str = field(default="replay", init=False)
-    started: str
-    hardware: Hardware
-    versions: dict[str, str]
-    rounds: int
-    seconds: int
+class Report(Header):
     percent: int
-    simulated_latency_us: int
-    walspeed_settings: dict[str, str]
     cases: list[Result]
 
 

@@ -4,18 +4,19 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
-from .. import commit, machine, simdisk
+from .. import header, machine, simdisk
 from ..cluster import make_server_dir, scratch_dir
+from ..header import WALSPEED
 from ..interrupts import enter_whole
 from ..media import Medium
+from ..options import Options as SharedOptions
 from ..progress import Progress
 from ..render import figure, memory_warning
-from ..results import WALSPEED, Skipped
+from ..results import Skipped
 from ..stats import rotated
-from ..testbed import SIMULATED_LATENCY_US, Side, Testbed
+from ..testbed import Side, Testbed
 from . import cases, recovery, render, results, standby
 from .cases import DEFAULT, TUNED, Case, GrowthCase, IdleCase, LagCase, MemoryCase, RecoveryCase
 from .prepared import Store
@@ -25,7 +26,7 @@ from .results import LARGE, SMALL
 
 @dataclass(frozen=True)
 class Options:
-    shared: commit.Options
+    shared: SharedOptions
     keep: Path | None = None  # where prepared directories outlast the benchmark
     percent: int = 100
     rate: int | None = None  # instead of the standby's own
@@ -72,13 +73,7 @@ def prepare(chosen: Sequence[Case], options: Options) -> None:
 
 
 def measure(chosen: Sequence[Case], options: Options) -> results.Report:
-    shared = options.shared
-    started = datetime.now(UTC).isoformat(timespec="seconds")
-    versions = {
-        DEFAULT: machine.server_version(shared.stock_bindir),
-        WALSPEED: machine.server_version(shared.walspeed_bindir),
-    }
-    hardware = machine.describe(shared.directory)
+    head = header.begin("replay", options.shared)
     skipped = {
         case.name: Skipped(case.name, reason)
         for case in chosen
@@ -88,24 +83,14 @@ def measure(chosen: Sequence[Case], options: Options) -> results.Report:
 
     found: list[results.Result] = []
     with Progress(steps) as progress, ExitStack() as stack:
-        if hardware.disk_is_memory:
-            progress.say(memory_warning(hardware))
+        if head.hardware.disk_is_memory:
+            progress.say(memory_warning(head.hardware))
         bed = _bed(stack, options)
         for case in chosen:
             found.append(skipped.get(case.name) or _Runner(bed, case, options, progress).measure())
             progress.say(render.one_line(found[-1]))
 
-    return results.Report(
-        started=started,
-        hardware=hardware,
-        versions=versions,
-        rounds=shared.rounds,
-        seconds=shared.seconds,
-        percent=options.percent,
-        simulated_latency_us=SIMULATED_LATENCY_US,
-        walspeed_settings=shared.walspeed_settings,
-        cases=found,
-    )
+    return results.Report(**vars(head), percent=options.percent, cases=found)
 
 
 class _Runner:

@@ -3,7 +3,7 @@
 import os
 import time
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ _PRIMARY = {
     "shared_buffers": "1GB",
     "max_wal_size": "100GB",
 }
-_BATCHES_A_SECOND = 50
+BATCHES_A_SECOND = 50
 _SAMPLE_S = 0.25
 _EVICTION_S = 1
 _EVICTED_MIN_BYTES = 8 << 20  # the accounts and their index
@@ -68,16 +68,23 @@ class IdleRun:
 
 
 @contextmanager
-def _servers(
-    bed: Bed, workload: Workload, side: Side, mode: str
+def servers(
+    bed: Bed,
+    workload: Workload,
+    side: Side,
+    mode: str,
+    medium: Medium = Medium.SIMULATED,
+    primary_settings: Settings | None = None,
 ) -> Iterator[tuple[Cluster, Cluster]]:
-    def cluster(role: str, medium: Medium) -> Cluster:
-        data = bed.testbed.root(medium) / f"{role}-{workload.name}"
+    """A primary, and its standby on that medium."""
+
+    def cluster(role: str, on: Medium) -> Cluster:
+        data = bed.testbed.root(on) / f"{role}-{workload.name}"
         return Cluster(side.bindir, bed.sockets / role, data=data)
 
     with (
         cluster("primary", Medium.MACHINE) as primary,
-        cluster("standby", Medium.SIMULATED) as standby,
+        cluster("standby", medium) as standby,
     ):
         snapshot.mirror(bed.store.get(workload).data, primary.data)
         primary.start({"fsync": False})
@@ -89,22 +96,31 @@ def _servers(
 
         primary.bindir = bed.stock_bindir
         waits: Settings = {"synchronous_standby_names": "*"} if mode == "sync" else {}
-        primary.start({**_PRIMARY, **waits})
+        primary.start({**_PRIMARY, **waits, **(primary_settings or {})})
         attach(standby, primary, side.settings, mode)
         yield primary, standby
 
 
-def _finish(primary: Cluster, standby: Cluster, side: Side, transfers: int) -> Counters | None:
-    """Checks that the standby comes to have every transfer, and returns its counters."""
+def catch_up(primary: Cluster, standby: Cluster) -> None:
     end = primary.scalar("SELECT pg_current_wal_flush_lsn()")
     deadline = time.monotonic() + TIMEOUT_S
     while not standby.scalar("SELECT pg_last_wal_replay_lsn() >= %s", [end]):
         if time.monotonic() > deadline:
             raise standby.error(f"the standby did not catch up in {TIMEOUT_S} s")
         time.sleep(0.1)
+
+
+def checked_counters(standby: Cluster, side: Side) -> Counters | None:
     found = counters.from_view(standby) if counters.expected(side) else None
     if found is not None:
         counters.check(found, "records")
+    return found
+
+
+def _finish(primary: Cluster, standby: Cluster, side: Side, transfers: int) -> Counters | None:
+    """Checks that the standby comes to have every transfer, and returns its counters."""
+    catch_up(primary, standby)
+    found = checked_counters(standby, side)
     [(count, balanced)] = standby.sql(TRANSFERS_MADE)
     if count != transfers or not balanced:
         raise BenchError(
@@ -114,13 +130,13 @@ def _finish(primary: Cluster, standby: Cluster, side: Side, transfers: int) -> C
     return found
 
 
-def lag_seconds(commits: list[tuple[int, float]], replayed: int, now: float) -> float:
+def lag_seconds(commits: Sequence[tuple[int, float]], replayed: int, now: float) -> float:
     """The age of the oldest commit, given as its position and time, that is not replayed."""
     waiting = bisect_right(commits, replayed, key=lambda commit: commit[0])
     return max(0.0, now - commits[waiting][1]) if waiting < len(commits) else 0.0
 
 
-def _keep_cold(standby: Cluster, done: Event) -> None:
+def keep_cold(standby: Cluster, done: Event) -> None:
     """Stands in for a database far larger than memory: this one would be cached in seconds."""
     files = page_cache.files_under(standby.data / "base")
     large = [name for name in files if os.path.getsize(name) >= _EVICTED_MIN_BYTES]
@@ -141,36 +157,36 @@ def _watch(standby: Cluster, side: Side, done: Event) -> list[tuple[float, int, 
     return seen
 
 
-def _load(primary: Cluster, batch: int, batches: int) -> list[tuple[int, float]]:
-    """Runs batches of transfers on a schedule, and returns where and when each ended."""
-    commits = []
+def run_batches(
+    primary: Cluster, batch: int, batches: int
+) -> Generator[tuple[int, float], None, None]:
+    """Runs batches of transfers on a schedule, and yields where and when each ended."""
     with primary.connect() as connection:
         connection.execute("SELECT setseed(0); SET synchronous_commit = off")
         started = time.monotonic()
         for number in range(batches):
-            time.sleep(max(0.0, started + number / _BATCHES_A_SECOND - time.monotonic()))
+            time.sleep(max(0.0, started + number / BATCHES_A_SECOND - time.monotonic()))
             connection.execute("CALL transfer(%s)", [batch])
             # Sent now, and not when the WAL writer next wakes.
             [(position,)] = connection.execute(
                 "SELECT pg_logical_emit_message(false, '', '', flush => true) - '0/0'"
             )
-            commits.append((int(position), time.monotonic()))
-    return commits
+            yield int(position), time.monotonic()
 
 
 def run_lag(
     bed: Bed, case: LagCase, side: Side, round_number: int, rate: int, seconds: int
 ) -> LagRun:
-    batch, batches = max(1, rate // _BATCHES_A_SECOND), seconds * _BATCHES_A_SECOND
+    batch, batches = max(1, rate // BATCHES_A_SECOND), seconds * BATCHES_A_SECOND
     done = Event()
-    with _servers(bed, case.workload, side, "async") as (primary, standby):
+    with servers(bed, case.workload, side, "async") as (primary, standby):
         with ThreadPoolExecutor(2) as pool:
             try:
                 with deferred():
-                    evicting = pool.submit(_keep_cold, standby, done)
+                    evicting = pool.submit(keep_cold, standby, done)
                     watching = pool.submit(_watch, standby, side, done)
                 started = time.monotonic()
-                commits = _load(primary, batch, batches)
+                commits = list(run_batches(primary, batch, batches))
             finally:
                 done.set()
         evicting.result()
@@ -187,7 +203,7 @@ def run_lag(
 
 def run_idle(bed: Bed, case: IdleCase, side: Side, round_number: int) -> IdleRun:
     latencies_ms = []
-    with _servers(bed, case.workload, side, "sync") as (primary, standby):
+    with servers(bed, case.workload, side, "sync") as (primary, standby):
         page_cache.settle(standby.data, cached=True)
         with primary.connect() as connection:
             connection.execute("SELECT setseed(0); SET synchronous_commit = remote_apply")
