@@ -1,5 +1,6 @@
 """Waiting for a server, loading it and reading its counters."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -181,9 +182,20 @@ def wait_for_exit(cluster):
 
 
 def fill_volume(path):
-    """Takes all the free space, and returns the file that has it."""
+    """Takes all the free space, and returns the file that has it.
+
+    The worker may be creating segments or giving them back, so the free space is only a guess.
+    """
+    taken, step = 0, max(shutil.disk_usage(path).free, MB)
     with (path / "ballast").open("wb") as ballast:
-        os.posix_fallocate(ballast.fileno(), 0, shutil.disk_usage(path).free)
+        while step:
+            try:
+                os.posix_fallocate(ballast.fileno(), taken, step)
+                taken += step
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+                step //= 2
     return path / "ballast"
 
 

@@ -202,7 +202,7 @@ def test_full_volume_is_a_clear_error_and_loses_nothing(
 ):
     settings = {"restart_after_crash": False, "wal_init_zero": wal_init_zero}
     server = make_engine_server("mapped-emulated", QUIET | settings, wal_dir=small_tmpfs / "wal")
-    wait_until(lambda: engine(server)["segments_prepared"], "the worker has nothing left to do")
+    wait_until(lambda: engine(server)["segments_prepared"], "a segment is prepared")
     ballast = fill_volume(small_tmpfs)
     with server.connect() as connection:
         acknowledged = commit_until_crash(connection)
