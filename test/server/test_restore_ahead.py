@@ -66,6 +66,8 @@ def archive():
         [first] = re.findall(r"START WAL.*file (\w+)", (work / "backup/backup_label").read_text())
         insert(server, 6)
         server.sql("SELECT pg_create_restore_point('early')")
+        # More records than replay must look ahead, so that here it needs no later segment.
+        server.sql("SELECT pg_logical_emit_message(false, '', '') FROM generate_series(1, 100)")
         insert(server, 6)
         server.sql("SELECT pg_switch_wal()")
         insert(server, 4)
@@ -178,7 +180,9 @@ def hold(make_restoring):
     """hold(lines): a standby that stays at the first commit, with four fetches begun."""
 
     def run(lines=""):
-        server = make_restoring(lines, {"recovery_min_apply_delay": "1d"}, standby=True)
+        # One slow read would make the prefetching look segments ahead.
+        settings = {"recovery_min_apply_delay": "1d", "recovery_prefetch": False}
+        server = make_restoring(lines, settings, standby=True)
         server.start()
         delayed = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'RecoveryApplyDelay'"
         wait_until(lambda: server.sql(delayed), "replay is held")
@@ -399,7 +403,8 @@ def test_recovery_leaves_a_timeline_that_the_archive_has_more_of(recover, work, 
         if file.name <= last:
             give_to_server_user(Path(shutil.copy(file, both.directory)))
 
-    server = recover(rows=13 * ROWS_A_SEGMENT, source=both)
+    # The fetches beyond the fork are cancelled there, whether or not their commands have begun.
+    server = recover('ahead -eq 5 && await "ahead 8 " calls', rows=13 * ROWS_A_SEGMENT, source=both)
     fetched = {call.name for call in server.calls("ahead")}
     assert archive.segments[8] in fetched - set(server.restored())
     assert last in fetched
