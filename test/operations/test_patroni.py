@@ -1,0 +1,189 @@
+"""The cluster of examples/patroni: failover, rewind, switchover and reinit."""
+
+import json
+import secrets
+from contextlib import contextmanager
+
+import psycopg
+import pytest
+from operations.steps import (
+    LOAD,
+    assert_engine,
+    audit,
+    contents,
+    each_engine,
+    start_workload,
+    transfer,
+)
+from rigs.etcd import Etcd
+from rigs.ledger import Violation
+from rigs.patroni import KEYS, PATIENT, Member
+from server.engines import EMULATION
+from server.processes import stop_if_idle, worker_stopped
+from server.ring.steps import is_fenced
+from server.support import INSERT, committing, row_count, wait_for_replay, wait_until
+from walspeed_bench import builds
+
+LOCAL = "SET synchronous_commit = local"
+
+
+def answer(member, query):
+    """The rows, or none while the server is not there to give them."""
+    try:
+        return member.sql(query)
+    except psycopg.OperationalError:
+        return []
+
+
+def wait_for_leader(member):
+    writable = "SELECT 1 WHERE NOT pg_is_in_recovery()"
+    wait_until(
+        lambda: member.etcd.get(f"{KEYS}/leader") == member.name and answer(member, writable),
+        f"{member.name} leads",
+    )
+
+
+def wait_for_standby(leader, standby, state="sync"):
+    """Until it streams, and Patroni would let it take over."""
+
+    def published(key):
+        return json.loads(leader.etcd.get(f"{KEYS}/{key}") or "{}")
+
+    streams = f"""
+        SELECT 1 FROM pg_stat_replication
+        WHERE application_name = '{standby.name}' AND state = 'streaming' AND sync_state = '{state}'
+    """
+    wait_until(
+        lambda: answer(leader, streams)
+        and answer(standby, "SELECT 1 FROM pg_stat_wal_receiver")
+        and published(f"members/{standby.name}").get("state") == "running"
+        and (state != "sync" or published("sync").get("sync_standby") == standby.name),
+        f"{standby.name} is the {state} standby",
+    )
+
+
+@pytest.fixture
+def make_pair(work, memory, held):
+    """make_pair(name, dcs): a leader, its standby and their workload, under one of ENGINES."""
+
+    def make(name, dcs=PATIENT):
+        etcd, password = Etcd(work / "etcd", held), secrets.token_hex()
+        leader, standby = (
+            Member(builds.bindir("check"), work / title, etcd, password, held) for title in "ab"
+        )
+        kind, _, medium = name.partition("-")
+        for member in [leader, standby]:
+            device = memory / member.name if medium == "emulated" else member.work / "device"
+            parameters = EMULATION if medium == "emulated" else {}
+            if kind == "ring":
+                parameters = parameters | {"walspeed.ring_directory": device}
+            member.wal_dir = device if kind == "mapped" else None
+            member.install(kind, parameters, dcs)
+
+        leader.launch()
+        wait_for_leader(leader)
+        standby.launch()
+        wait_for_standby(leader, standby, "sync" if dcs.get("synchronous_mode", True) else "async")
+        leader.sql("CREATE EXTENSION walspeed")
+        workload = start_workload(leader)
+        assert_engine(leader, name)
+        return leader, standby, workload
+
+    return make
+
+
+@contextmanager
+def cut_off(leader):
+    """The standby gets no more WAL, and a ring is not drained. The block must kill the leader."""
+    leader.adopt()
+    sender = leader.scalar("SELECT pid FROM pg_stat_replication")
+    with worker_stopped(leader):
+        wait_until(lambda: stop_if_idle(sender), "the WAL sender is idle")
+        yield
+
+
+def fail_over(old, new, workload, name, *, expire=True):
+    with workload.running(LOAD):
+        workload.wait_for_commits(300)
+        with cut_off(old):
+            old.sql(f"{LOCAL}; CREATE TABLE diverged AS SELECT generate_series(1, 10000)")
+            old.kill()
+    assert is_fenced(old) == name.startswith("ring")
+    if expire:
+        wait_until(lambda: old.etcd.expire(f"{KEYS}/leader"), "the lease has ended")
+    wait_for_leader(new)
+    audit(workload, new)
+
+    rows = row_count(new)
+    with committing(new, f"\\sleep 20 ms\n{LOCAL}; {INSERT}", clients=1):
+        wait_until(lambda: row_count(new) > rows, "the source of the rewind is busy")
+        old.launch()
+        wait_for_standby(new, old)
+    assert "rewinding from last common checkpoint" in old.log_since_launch()
+    assert "pg_rewind exit code=0" in old.log_since_launch()
+    assert_follows(new, old, workload, name)
+    assert old.scalar("SELECT to_regclass('diverged')") is None
+
+
+def assert_follows(leader, standby, workload, name):
+    transfer(workload)
+    wait_for_replay(leader, standby)
+    assert contents(standby) == contents(leader)
+    assert_engine(leader, name)
+    assert_engine(standby, name)
+    assert (standby.data / "pg_wal").is_symlink() == name.startswith("mapped")
+
+
+def test_killed_leader_loses_nothing_and_is_rewound(make_pair):
+    first, second, workload = make_pair("ring-block")
+    fail_over(first, second, workload, "ring-block")
+
+
+@each_engine()
+def test_rewound_member_leads_again(make_pair, name):
+    first, second, workload = make_pair(name)
+    fail_over(first, second, workload, name)
+    fail_over(second, first, workload, name)
+
+
+@pytest.mark.long
+def test_failover_with_the_timing_of_the_example(make_pair):
+    first, second, workload = make_pair("disk", {})
+    fail_over(first, second, workload, "disk", expire=False)
+
+
+@pytest.mark.long
+def test_audit_notices_what_an_asynchronous_standby_loses(make_pair):
+    old, new, workload = make_pair("ring-block", PATIENT | {"synchronous_mode": False})
+    wait_for_replay(old, new)
+    with workload.running(LOAD), cut_off(old):
+        workload.wait_for_commits(50)
+        old.kill()
+    wait_until(lambda: old.etcd.expire(f"{KEYS}/leader"), "the lease has ended")
+    wait_for_leader(new)
+    with pytest.raises(Violation, match="acknowledged commits were lost"):
+        audit(workload, new)
+
+
+@each_engine()
+def test_standby_is_killed_then_reinitialized_then_switched_to(make_pair, name):
+    first, second, workload = make_pair(name)
+    transfer(workload)
+    second.kill()
+    second.launch()
+    wait_for_standby(first, second)
+    assert_follows(first, second, workload, name)
+
+    first.patronictl("reinit", "--force", "walspeed", second.name)
+    wait_until(lambda: "bootstrapped from leader" in second.log_since_launch(), "it is copied")
+    wait_for_standby(first, second)
+    assert_follows(first, second, workload, name)
+    assert ("set aside an undrained ring" in second.log_since_launch()) == name.startswith("ring")
+
+    first.patronictl("switchover", "--force", "--leader", first.name, "--candidate", second.name)
+    wait_for_leader(second)
+    wait_for_standby(second, first)
+    audit(workload, second)
+    assert_follows(second, first, workload, name)
+    # Patroni has found out with pg_waldump that nothing follows the shutdown checkpoint.
+    assert "running pg_rewind" not in first.log_since_launch()
