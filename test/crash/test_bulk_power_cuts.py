@@ -116,6 +116,7 @@ def test_a_failed_sync_is_never_acknowledged(make_loader):
     loader.load_and_cut("copy", "sync")
     with loader.cluster.connect() as connection:
         connection.execute("SET wal_skip_threshold = 0; BEGIN; CREATE TABLE doomed AS TABLE bulk")
+        loader.disk.sync()  # or a timed commit of the journal could take the failure
         loader.disk.fail_flush()
         with pytest.raises(psycopg.Error):
             connection.execute("COMMIT")

@@ -12,6 +12,7 @@ import pytest
 from crash.harm import commit_some, long
 from rigs.workload import TINY
 from rigs.write_paths import FLUSHING_PATHS, UNDRAINED
+from server.processes import wal_writer_stopped
 from walspeed_bench.cluster import TIMEOUT_S
 
 PANIC = re.compile(r"PANIC: .*Input/output error")
@@ -129,16 +130,17 @@ def test_under_load_nothing_acknowledged_is_lost(make_quiet_trial, engine, path)
 def test_a_failed_drain_is_not_retried_and_leaves_its_wal_in_the_ring(make_trial, drainer):
     settings = {"walspeed.preallocate": 0} | (UNDRAINED if drainer == "checkpointer" else {})
     trial = make_trial(engine="ring-emulated", fs="xfs", segment_mb=16, settings=settings)
-    if drainer == "checkpointer":
-        commit_some(trial)
-    trial.disk.sync()
-    trial.disk.stats(reset=True)
-    trial.disk.fail_flush()
-    with suppress(psycopg.Error):
+    with wal_writer_stopped(trial.cluster):  # which stands in for a missing worker
         if drainer == "checkpointer":
-            trial.cluster.sql("CHECKPOINT")
-        else:
             commit_some(trial)
+        trial.disk.sync()
+        trial.disk.stats(reset=True)
+        trial.disk.fail_flush()
+        with suppress(psycopg.Error):
+            if drainer == "checkpointer":
+                trial.cluster.sql("CHECKPOINT")
+            else:
+                commit_some(trial)
     wait_for_exit(trial.cluster)
     assert trial.disk.stats()["flushes"] == 1
     assert "Its WAL is safe in the ring" in trial.cluster.log_text()

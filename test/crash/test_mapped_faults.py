@@ -27,7 +27,7 @@ def test_commits_are_durable(make_trial, engine, fault):
 
 @pytest.mark.parametrize("fault", ["none", "no_segment_zeroing", "no_zero_flush"])
 def test_only_zeros_follow_wal_in_a_recycled_segment(make_trial, fault):
-    trial = make_trial(engine="mapped-emulated", settings=with_fault(fault))
+    trial = make_trial(engine="mapped-emulated", settings=with_fault(fault) | QUIET)
     cluster, wal = trial.cluster, Wal(trial.cluster)
     emit(cluster, 8 * MB)
     cluster.sql("CHECKPOINT")

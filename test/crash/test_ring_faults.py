@@ -6,6 +6,7 @@ import pytest
 from crash.harm import LOST, commit_some, harm_unless_none, long, with_fault
 from rigs.ledger import Violation
 from rigs.workload import TINY
+from server.processes import wal_writer_stopped
 from server.support import wait_until
 from walspeed_bench import builds
 from walspeed_bench.cluster import ServerError, as_server_user
@@ -18,9 +19,10 @@ UNRULY = {"cache": "none", "latency_us": 500, "jitter_us": 8000}
 
 
 def cut_with_commits_in_the_ring(trial):
-    commit_some(trial)
-    assert trial.engine()["ring_used_bytes"] > 0
-    trial.cut_now(survival=0)
+    with wal_writer_stopped(trial.cluster):  # which stands in for the worker
+        commit_some(trial)
+        assert trial.engine()["ring_used_bytes"] > 0
+        trial.cut_now(survival=0)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from replay.modes import ASYNC, HAS_DECODER, long
 from rigs.datadir import differences
 from rigs.history import SEGMENT
 from rigs.replayer import children, totals
-from server.processes import stop_if_idle
+from server.processes import pid_of, stop_if_idle
 from server.support import wait_until
 
 CLEANER, DECODER = "walspeed cleaner", "walspeed decoder"
@@ -49,14 +49,10 @@ def finish_as_stock(once, make_replayer):
     return finish
 
 
-def pid_of(replayer, title):
-    return wait_until(lambda: children(replayer.cluster, title), f"the {title} runs")[0]
-
-
 @either_helper
 def test_a_terminated_helper_is_started_again(held, finish_as_stock, title):
     replayer = held(ASYNC)
-    pid = pid_of(replayer, title)
+    pid = pid_of(replayer.cluster, title)
     replayer.release(2)  # so that it has work in hand
     os.kill(pid, signal.SIGTERM)
     wait_until(lambda: pid not in children(replayer.cluster, title), "it has exited")
@@ -75,7 +71,7 @@ def test_a_terminated_helper_is_started_again(held, finish_as_stock, title):
 @either_helper
 def test_after_a_helper_is_killed_recovery_runs_without_helpers(held, finish_as_stock, title):
     replayer = held(ASYNC)
-    pid = pid_of(replayer, title)
+    pid = pid_of(replayer.cluster, title)
     replayer.release(2)
     os.kill(pid, signal.SIGKILL)
     replayer.wait(lambda: replayer.log().count("walspeed: replay on") == 2)
@@ -101,7 +97,7 @@ def test_after_the_deferred_sync_fails_recovery_syncs_first(cluster):
 @needs_decoder
 def test_redo_does_not_wait_for_a_decoder_that_is_stuck(held, finish_as_stock):
     replayer = held(ASYNC)
-    pid = pid_of(replayer, DECODER)
+    pid = pid_of(replayer.cluster, DECODER)
     wait_until(lambda: stop_if_idle(pid), "the decoder is idle")
     replayer.release()
     replayer.wait(lambda: "redo done" in replayer.log())
@@ -113,7 +109,7 @@ def test_redo_does_not_wait_for_a_decoder_that_is_stuck(held, finish_as_stock):
 def test_workers_are_there_during_recovery_only(held, setting):
     replayer = held(ASYNC | setting)
     cluster = replayer.cluster
-    pid_of(replayer, CLEANER)
+    pid_of(cluster, CLEANER)
     if setting:
         assert len(children(cluster, "io worker")) == 3
     else:

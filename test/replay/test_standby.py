@@ -11,6 +11,7 @@ from replay.everything import ACCOUNT_TABLE, scatter
 from replay.modes import ASYNC, DECODED, HAS_DECODER, HELPED, NO_IMAGES, Mode, long
 from replay.views import replay_view
 from rigs.datadir import parse_lsn
+from server.processes import give_priority, pid_of
 from server.support import KEEP_WAL, alter_system, wait_for_replay, wait_until
 from walspeed_bench import builds
 
@@ -45,6 +46,8 @@ class Pair:
         self.standby.start(STANDBY | (ASYNC if self.is_ours else {}) | (settings or {}))
         if self.is_ours:
             wait_until(lambda: replay_view(self.standby)["helpers"] > HAS_DECODER, "helpers run")
+            if HAS_DECODER:  # redo waits only 20 ms for it, and a backlog lasts little longer
+                give_priority(pid_of(self.standby, "walspeed decoder"))
         if "primary_conninfo" not in (settings or {}):
             self.primary.sql("SELECT pg_logical_emit_message(true, '', '')")
             wait_for_replay(self.primary, self.standby)

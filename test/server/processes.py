@@ -3,11 +3,13 @@
 import os
 import platform
 import signal
+import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from server.support import KB, wait_until, worker_pid
+from rigs.replayer import children
+from server.support import KB, wait_until
 
 SUDO = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
 
@@ -51,11 +53,32 @@ def stop_if_idle(pid):
     return idle
 
 
-@contextmanager
+def pid_of(cluster, title):
+    """Waits for a process with that title, which a new one takes only once it gets to run."""
+    return wait_until(lambda: children(cluster, title), f"the {title} runs")[0]
+
+
+def give_priority(pid):
+    """Where root is to be had, the process then runs whenever it is woken."""
+    command = [*SUDO, "chrt", "--fifo", "--pid", "1", str(pid)]
+    with suppress(FileNotFoundError):
+        subprocess.run(command, capture_output=True, check=False)
+
+
 def worker_stopped(cluster):
     """The worker does nothing during the block, and nobody stands in for it."""
-    pid = wait_until(lambda: worker_pid(cluster), "the worker runs")
-    wait_until(lambda: stop_if_idle(pid), "the worker is idle")
+    return _stopped(cluster, "walspeed worker")
+
+
+def wal_writer_stopped(cluster):
+    """A long wal_writer_delay is not enough: the first round may come late."""
+    return _stopped(cluster, "walwriter")
+
+
+@contextmanager
+def _stopped(cluster, title):
+    pid = pid_of(cluster, title)
+    wait_until(lambda: stop_if_idle(pid), f"the {title} is idle")
     try:
         yield
     finally:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -143,6 +144,10 @@ def make_synchronous(primary):
     alter_system(primary, "synchronous_standby_names", "*")
     query = "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync' AND state = 'streaming'"
     wait_until(lambda: primary.sql(query), "the standby is in sync")
+    # Commits wait only once the checkpointer has seen the setting. The reload has woken it.
+    pid = primary.scalar("SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'")
+    status = Path(f"/proc/{pid}/status")
+    wait_until(lambda: "(sleeping)" in status.read_text(), "the checkpointer has reloaded")
 
 
 def archived(cluster):

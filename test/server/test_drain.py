@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from server.engines import each_ring, one_ring
-from server.processes import mappings, private_bytes, worker_stopped
+from server.processes import mappings, pid_of, private_bytes, worker_stopped
 from server.support import (
     ARCHIVING,
     KEEP_WAL,
@@ -72,7 +72,7 @@ def test_wal_writer_drains_if_the_worker_has_no_slot(make_engine_server, name):
 @one_ring
 def test_draining_goes_on_after_the_worker_is_terminated(make_engine_server, name):
     server = make_engine_server(name)
-    pid = worker_pid(server)
+    pid = pid_of(server, "walspeed worker")
     commit(server, WIDE_INSERT)
     os.kill(pid, signal.SIGTERM)
     wait_until(lambda: worker_pid(server) != pid, "the worker has exited")

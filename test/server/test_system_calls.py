@@ -7,14 +7,15 @@ from collections import Counter
 
 import pytest
 from server.engines import each_emulated
-from server.processes import SUDO
+from server.processes import SUDO, wal_writer_stopped
 from server.support import MB, QUIET
 from server.wal import end_position
 
 COMMITS = 1500
-# Touches no table, so the only I/O that it can need is for WAL.
-COMMIT = "SELECT pg_logical_emit_message(true, '', repeat('x', 3000))"
-STEADY = QUIET | {"wal_writer_delay": "10s", "walspeed.preallocate": 0}
+# Touches no table, so the only I/O that it can need is for WAL. Statistics left pending would set
+# a timer, and so does authentication; either could go off in a slow run.
+COMMIT = "SELECT pg_logical_emit_message(true, '', repeat('x', 3000)), pg_stat_force_next_flush()"
+STEADY = QUIET | {"authentication_timeout": "10min", "walspeed.preallocate": 0}
 SEGMENT_MB = 64
 
 
@@ -22,7 +23,7 @@ def trace_commits(server):
     """A backend's calls before and after it answers, by name; and the bytes of WAL it wrote."""
     if not shutil.which("strace"):
         pytest.skip("strace is not installed")
-    with server.connect() as connection:
+    with wal_writer_stopped(server), server.connect() as connection:
         for _ in range(50):
             connection.execute(COMMIT)
         start = end_position(server)
