@@ -127,12 +127,16 @@ def test_power_cuts(make_trial, tally, series):
         run_lap(trial)
     if name == "ring":
         cut_replays(trial)
+    # A checkpoint removes its segments instead, if the worker has made enough.
+    while not re.search(r"\b[1-9]\d* recycled", trial.cluster.log_text()):
+        assert trial.counts["cuts under load"] < series.laps * 50, "no segment was recycled"
+        trial.cut_under_load(MIXED)
+        trial.recover()
     trial.workload.amcheck()
 
     assert trial.counts["writes"] > 0
     if trial.memory and series.laps > 1:
         assert trial.counts["lines of memory lost"] > 0
-    assert re.search(r"\b[1-9]\d* recycled", trial.cluster.log_text()), "no segment was recycled"
     acknowledged = len(trial.workload.ledger.committed)
     counts = {"acknowledged commits": acknowledged, **trial.counts}
     tally(f"power cuts, {series.engine}, nothing lost", counts)

@@ -3,6 +3,7 @@
 import itertools
 import re
 import subprocess
+from collections import Counter
 
 import psycopg
 import pytest
@@ -100,6 +101,14 @@ def series():
 @pytest.mark.parametrize(("mode", "fs", "layout", "laps"), series())
 def test_cuts_during_recovery(make_replay_trial, tally, mode, fs, layout, laps):
     trial = make_replay_trial(MODES[mode].settings, fs=fs, apart=layout == "apart")
+
+    def cut_after_a_whole_replay():
+        before = Counter(trial.replayed())
+        trial.kill_under_load(BACKLOG)
+        trial.cut_once_recovered()
+        trial.finish()
+        return Counter(trial.replayed()) - before
+
     for lap in range(laps):
         trial.cut_under_load(BACKLOG)
         trial.cut_in_redo()
@@ -111,17 +120,15 @@ def test_cuts_during_recovery(make_replay_trial, tally, mode, fs, layout, laps):
         trial.cut_in_redo()
         trial.finish()
 
-        trial.kill_under_load(BACKLOG)
-        trial.cut_once_recovered()
-        trial.finish()
+        cut_after_a_whole_replay()
 
         if lap:  # a checkpoint may be under way
             trial.kill_under_load(MIXED)
             trial.cut_during_startup()
             trial.finish()
+    MODES[mode].repeat_until_used(cut_after_a_whole_replay, trial.replayed())
     trial.workload.amcheck()
 
-    MODES[mode].assert_used(trial.replayed())
     assert_sync_was_deferred(trial.cluster.log_text())
     cuts = {name: count for name, count in trial.counts.items() if re.match("cuts|recov", name)}
     acknowledged = len(trial.workload.ledger.committed)
@@ -233,6 +240,8 @@ def make_pair(make_replay_trial, work):
         for command in (["cp", "-aT", standby.data, primary.data], ["touch", "standby.signal"]):
             subprocess.run(as_server_user(*command), check=True, cwd=standby.data)
         standby.configure({"primary_conninfo": make_conninfo(host=primary.host, user=SUPERUSER)})
+        # However far it lags, no query of the test's is cancelled.
+        standby.configure({"max_standby_streaming_delay": -1, "max_standby_archive_delay": -1})
         trial.disk.sync()
 
         primary.start({"wal_keep_size": "1GB", "fsync": False, "shared_buffers": "16MB"})

@@ -4,8 +4,9 @@ import pytest
 from rigs.ledger import Violation
 from rigs.workload import TINY, Client
 
-# Each fault shows in a few rounds. The limit is only for a rig that has gone blind.
-MOST_ROUNDS = 100
+# Each fault shows in a few rounds, or in dozens on a busy machine, where fewer writes overlap.
+# The limit is only for a rig that has gone blind.
+MOST_ROUNDS = 500
 
 # Requests complete far out of order, and no flush makes them queue.
 UNRULY = {"cache": "none", "latency_us": 500, "jitter_us": 8000}
@@ -40,6 +41,6 @@ def test_a_fault_loses_acknowledged_commits(make_trial, tally, fault, path, disk
 def test_without_a_fault_the_unruly_disk_loses_nothing(make_trial):
     trial = make_trial("open_datasync-direct", **UNRULY)
     for mix in [TINY, BURSTS] * 3:
-        trial.cut_under_load(mix)
+        trial.cut_under_load(mix, once="overlapped_writes")
         trial.recover()
     assert trial.counts["overlapped_writes"] > 0

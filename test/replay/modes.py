@@ -2,6 +2,7 @@
 
 import os
 import random
+from collections import Counter
 from typing import NamedTuple
 
 import pytest
@@ -20,8 +21,9 @@ HAS_DECODER = len(os.sched_getaffinity(0)) > 1
 DECODED = "decoded_ahead" if HAS_DECODER else ""
 HELPED = f"{DECODED} buffers_freed written_by_cleaner"
 
-# A fault shows in an attempt or two. The limit is only for a test that has gone blind.
-MOST_ATTEMPTS = 10
+# A fault shows in an attempt or two, or in several if the helpers get little time on a processor.
+# The limit is only for a test that has gone blind.
+MOST_ATTEMPTS = 60
 
 
 class Mode(NamedTuple):
@@ -30,8 +32,20 @@ class Mode(NamedTuple):
     still: str = ""
 
     def assert_used(self, totals):
-        assert [name for name in ["records", *self.moved.split()] if not totals[name]] == [], totals
+        assert self._unmoved(totals) == [], totals
         assert [name for name in self.still.split() if totals[name]] == [], totals
+
+    def repeat_until_used(self, replay, totals=()):
+        """Redo waits for no helper, so one replay may miss it. replay() returns its counters."""
+        totals = Counter(totals)
+        for _ in range(MOST_ATTEMPTS):
+            if not self._unmoved(totals):
+                break
+            totals.update(replay())
+        self.assert_used(totals)
+
+    def _unmoved(self, totals):
+        return [name for name in ["records", *self.moved.split()] if not totals[name]]
 
 
 MODES = {

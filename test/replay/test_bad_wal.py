@@ -106,29 +106,36 @@ def choose_record(history, rng):
 def test_recovery_ends_as_in_stock(recorded, make_replayer, tally, kind, start):
     damage, words = DAMAGE[kind]
     rng = chance(f"{kind} {start}")
-    record = choose_record(recorded("accounts-no-images"), rng)
-    ends = []
-    for build in ["stock", "check"]:
+    history = recorded("accounts-no-images")
+    record = choose_record(history, rng)
+
+    def recover(build, settings):
         replayer = make_replayer("accounts-no-images", start, build=build)
         damage(Site(replayer.wal, record))
-        # Stock's prefetcher blames a wrong timeline on whichever record redo has reached.
-        stock = {"recovery_prefetch": False} if kind == "wrong timeline" else {}
-        replayer.launch(rng.choice([HINT, ASYNC, ASYNC | URING]) if build == "check" else stock)
+        replayer.launch(settings)
         opened = replayer.wait_for_end()
         replayer.cluster.stop("immediate")
         # How far ahead of redo a segment is restored is no part of the outcome.
         said = [each for each in redo_messages(replayer.log()) if "restored log file" not in each]
         # This message gives redo's position when the damage was seen, not the damage's.
         said = [re.sub(r"(invalid block_id \d+) at \S+", r"\1", each) for each in said]
-        ends.append((said, replayer.snapshot() if opened else {}))
+        return said, replayer.snapshot() if opened else {}, totals(replayer.log())
 
-    (theirs, their_files), (ours, our_files) = ends
-    assert ours == theirs
-    assert differences(their_files, our_files) == []
+    # Stock's prefetcher blames a wrong timeline on whichever record redo has reached.
+    stock = {"recovery_prefetch": False} if kind == "wrong timeline" else {}
+    theirs, their_files, _ = recover("stock", stock)
     if start == "crash":
         assert words in "\n".join(theirs)
-    if our_files:
-        counters = totals(replayer.log())
-        Mode({}, DECODED).assert_used(counters)
-        assert replayer.history.start + counters["wal_bytes"] < record.position + SEGMENT
+
+    def compare():
+        ours, our_files, counters = recover("check", rng.choice([HINT, ASYNC, ASYNC | URING]))
+        assert ours == theirs
+        assert differences(their_files, our_files) == []
+        assert history.start + counters["wal_bytes"] < record.position + SEGMENT
+        return counters
+
+    if their_files:
+        Mode({}, DECODED).repeat_until_used(compare)
+    else:  # a recovery that fails logs no counters
+        compare()
     tally("damaged WAL treated as by stock", {"cases": 1})

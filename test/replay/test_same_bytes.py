@@ -143,14 +143,19 @@ def test_at_each_kind_of_target(recorded, compare_at_targets):
     ],
 )
 def test_at_the_end_of_wal(make_replayer, expected_at_end, tally, name, start, mode, build):
-    replayer = make_replayer(name, start, build=build)
-    replayer.to_end(MODES[mode].settings)
-    assert differences(expected_at_end(name, start, build), outcome(replayer)) == []
-    if start != "standby":  # whose redo has not ended
-        counters = totals(replayer.log())
-        MODES[mode].assert_used(counters)
-        assert counters["written_at_end"] > 0 or mode == "tiny"  # where all may be clean
-        assert counters["pages_extended_ahead"] > 0 or start == "rerun"
+    def replay():
+        replayer = make_replayer(name, start, build=build)
+        replayer.to_end(MODES[mode].settings)
+        assert differences(expected_at_end(name, start, build), outcome(replayer)) == []
+        return totals(replayer.log())
+
+    moved = MODES[mode].moved
+    moved += "" if mode == "tiny" else " written_at_end"  # in a tiny pool, all may be clean
+    moved += "" if start == "rerun" else " pages_extended_ahead"
+    if start == "standby":  # whose redo does not end, and so logs no counters
+        replay()
+    else:
+        MODES[mode]._replace(moved=moved).repeat_until_used(replay)
     tally("replay equal to stock's", {"ends of WAL": 1})
 
 

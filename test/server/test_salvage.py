@@ -1,6 +1,7 @@
 """Stale records are saved before they are erased."""
 
 import pytest
+from replay.modes import assert_harm_unless_none
 from server.stale import COMMITS, SETTINGS, crash_with_tail, salvage_directories
 from server.support import KB, MB, cut_power, restart
 from server.wal import Wal
@@ -41,14 +42,21 @@ def test_copy_survives_a_power_cut(make_server, make_simdisk, fault):
     # A sync of the file system beside redo could come late enough to save the copy.
     settings = SETTINGS | {"recovery_init_sync_method": "syncfs", "walspeed.replay": False}
     server = make_server(settings, data=disk.path / "data")
-    tail = crash_with_tail(server, 2 * MB)
-    tail.wal.lose_sector(tail.hole)
-    server.start({"walspeed.debug_fault": fault})
-    assert tail.is_intact_in(tail.salvaged())
-    cut_power(server, disk)
 
-    copies = [Wal(server, directory) for directory in salvage_directories(server)]
-    assert any(map(tail.is_intact_in, copies)) == (fault == "none")
+    def is_saved(tail):
+        return any(tail.is_intact_in(Wal(server, each)) for each in salvage_directories(server))
+
+    def copy_is_lost():  # unless the kernel has happened to write it
+        restart(server)
+        tail = crash_with_tail(server, 2 * MB)
+        tail.wal.lose_sector(tail.hole)
+        server.start({"walspeed.debug_fault": fault})
+        assert is_saved(tail)
+        cut_power(server, disk)
+        (server.data / "postmaster.pid").unlink(missing_ok=True)  # it may be torn
+        return not is_saved(tail)
+
+    assert_harm_unless_none(fault, copy_is_lost)
 
 
 def test_unwritable_directory_stops_startup_with_nothing_erased(make_server):

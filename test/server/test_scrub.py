@@ -1,6 +1,7 @@
 """Records past the end of WAL are erased at startup, and nothing else is."""
 
 import pytest
+from replay.modes import assert_harm_unless_none
 from server.stale import COMMITS, SETTINGS, crash_with_tail, salvage_directories
 from server.support import (
     FAILING_ARCHIVE,
@@ -58,12 +59,17 @@ def test_discarded_commit_returns_only_without_the_scrub(make_server, build, set
 def test_erasure_survives_a_power_cut(make_server, make_simdisk, fault):
     disk = make_simdisk(size="64M")
     server = make_server(SETTINGS, disk=disk)
-    tail = crash_with_tail(server, 2 * MB)  # in a file that nothing else will flush
-    tail.wal.lose_sector(tail.hole)
-    disk.sync()
-    server.start({"walspeed.debug_fault": fault})
-    cut_power(server, disk)
-    assert tail.wal.is_zero(tail.start, tail.end) == (fault == "none")
+
+    def records_come_back():  # unless the kernel has happened to write the zeros
+        restart(server)
+        tail = crash_with_tail(server, 2 * MB)  # in a file that nothing else will flush
+        tail.wal.lose_sector(tail.hole)
+        disk.sync()
+        server.start({"walspeed.debug_fault": fault})
+        cut_power(server, disk)
+        return not tail.wal.is_zero(tail.start, tail.end)
+
+    assert_harm_unless_none(fault, records_come_back)
 
 
 @pytest.mark.parametrize("segment_mb", [1, 64])
