@@ -101,18 +101,24 @@ def test_a_truncated_relation_is_always_synced(make_server):
 def test_a_slow_data_disk_gets_logged_what_stock_would_sync(make_server, make_simdisk, memory):
     server = make_server(QUIET | {"shared_buffers": "64MB"}, wal_dir=memory / "wal")
     bulk.create_tablespace(server, make_simdisk(size="128M", flush_us=150_000).path)
-    wait_until(lambda: load(server, create("loaded", 3 * MB))["skip_logged_relations"], "it logs")
-    assert break_even(server) > 3 * MB
+
+    def logs():  # each load moves the break-even point, and one that stalls moves it far
+        moved = load(server, create("loaded", 3 * MB))
+        return moved["skip_logged_relations"] and break_even(server) > 3 * MB
+
+    wait_until(logs, "it logs, and the view says that it will")
 
 
 def test_a_slow_wal_disk_gets_synced_what_stock_would_log(make_server, make_simdisk, memory):
     disk = make_simdisk(size="128M", cache="none", write_us=10_000)
     server = make_server(QUIET | {"wal_buffers": "64kB"}, disk=disk, segment_mb=16)
     bulk.create_tablespace(server, memory)
-    wait_until(
-        lambda: not load(server, create("loaded", 128 * KB))["skip_logged_bytes"], "it syncs"
-    )
-    assert break_even(server) < MB
+
+    def syncs():
+        moved = load(server, create("loaded", 128 * KB))
+        return not moved["skip_logged_bytes"] and break_even(server) < MB
+
+    wait_until(syncs, "it syncs, and the view says that it will")
 
 
 def test_loads_beside_other_commits_keep_their_rows(make_server):

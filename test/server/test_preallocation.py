@@ -48,7 +48,7 @@ def test_writers_find_the_next_segment_ready(make_server):
             wait_for_spares(server, 1)
             emit(server, MB // 2)
     assert moved["segments_created_inline"] == 0
-    assert engine(server)["segments_preallocated"] >= 2
+    wait_until(lambda: engine(server)["segments_preallocated"] >= 2, "they are counted")
 
 
 def test_faster_writing_keeps_more_ready(make_server):

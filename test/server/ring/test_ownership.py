@@ -100,8 +100,9 @@ def test_pg_resetwal_on_a_standby(make_ring_server, make_standby):
     primary = make_ring_server(BACKUPS)
     standby = make_standby(primary)
     wait_until(lambda: insert(primary, 1) or is_fenced(standby), "the standby uses its ring")
-    standby.kill()
     ring = fenced_ring(standby)
+    wait_until(lambda: ring.header().state == ringfile.ARMED, "the header has followed the fence")
+    standby.kill()
     assert ring.header().flags == ringfile.STANDBY
     (standby.data / "postmaster.pid").unlink()
     pg_walspeed(standby, "status", expect=NEEDS_DRAIN)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 from server.engines import each_ring
@@ -131,7 +132,8 @@ def test_the_restart_after_a_backend_is_killed_replays_the_ring(make_ring_server
         insert(server)
         os.kill(victim.info.backend_pid, signal.SIGKILL)
         wait_for_log(server, "terminating any other active server processes")
-        os.kill(worker, signal.SIGKILL)
+        with suppress(ProcessLookupError):  # the postmaster does it too, after five seconds
+            os.kill(worker, signal.SIGKILL)
     wait_until(lambda: server.log_text().count("is ready to accept") == 2, "it has restarted")
     assert row_count(server) == ROWS
     assert crash(server).header().token != token
