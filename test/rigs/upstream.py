@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from walspeed_bench import builds
-from walspeed_bench.cluster import Cluster, Settings, as_server_user, make_server_dir
+from walspeed_bench.cluster import TIMEOUT_S, Cluster, Settings, as_server_user, make_server_dir
 
 from rigs.replayer import totals
 
@@ -131,7 +131,10 @@ class Prover:
             for name, text in os.environ.items()
             if name.startswith("PG_TEST_") or not name.startswith(("PG", "LC_"))
         }
+        # Upstream's limits are for a machine that does nothing else, with fsync off.
+        inherited.setdefault("PG_TEST_TIMEOUT_DEFAULT", str(2 * TIMEOUT_S))
         self._env = inherited | {
+            "PGCTLTIMEOUT": str(TIMEOUT_S),
             "PATH": f"{bindir}:{os.environ['PATH']}",
             "HOME": str(work),
             "LANG": "C.UTF-8",
