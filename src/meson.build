@@ -43,6 +43,7 @@ backend_sources += walspeed_common_sources + files(
   'commit/stale_page.c',
   'commit/windows.c',
   'core/commit_waits.c',
+  'core/report.c',
   'core/settings.c',
   'core/stats.c',
   'core/worker.c',

@@ -109,6 +109,15 @@ walspeed_choice_shmem_init(void)
 				errhint("Leave \"wal_sync_method\" unset, and a safe method is chosen."));
 }
 
+const char *
+walspeed_choice_reason(void)
+{
+	if (why_not_mapped == NULL)
+		return reason;
+	return psprintf("%s; %s is on persistent memory, but libpmem cannot be used: %s",
+					reason, XLOGDIR, why_not_mapped);
+}
+
 void
 walspeed_choice_announce(void)
 {

@@ -15,6 +15,9 @@ extern bool walspeed_engine_select(void);
 extern Size walspeed_choice_shmem_size(void);
 extern void walspeed_choice_shmem_init(void);
 
+/* Why the engine is the one in force. */
+extern const char *walspeed_choice_reason(void);
+
 /* In the startup process, before recovery. */
 extern void walspeed_choice_announce(void);
 

@@ -163,15 +163,14 @@ walspeed_flush(XLogRecPtr upto)
 	int64		began_ns = walspeed_commit_wait_begin();
 	XLogRecPtr	ready;
 
+	if (is_commit)
+		walspeed_count(WALSPEED_COMMITS, 1);
 	if (is_commit && !walspeed_engine->delays_commits && walspeed_engine_commit_delay() > 0)
 		pg_usleep(CommitDelay);
 	ready = walspeed_xlog_wait_insertions(upto);
 	walspeed_engine->flush(Min(upto, ready), ready);
 	if (is_commit)
-	{
-		walspeed_count(WALSPEED_COMMITS, 1);
 		walspeed_commit_wait_end(began_ns);
-	}
 }
 
 /* On return, all flushed WAL is durable in its segments. */

@@ -132,6 +132,7 @@ walspeed_prealloc_back_off(const char *reason)
 	backing_off = true;
 	paused_until_ms = walspeed_now_ns() / NS_PER_MS + BACKOFF_MS;
 	walspeed_count(WALSPEED_PREALLOCATION_BACKOFFS, 1);
+	walspeed_report_error(&walspeed_stats->report, "not creating WAL segments ahead: %s", reason);
 }
 
 static bool

@@ -130,7 +130,9 @@ walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags)
 	walspeed_segment_lock();
 	if (!walspeed_segment_exists(segno, tli))
 	{
+		walspeed_stall_begin();
 		close(XLogFileInit(segno, tli));
+		walspeed_stall_end();
 		walspeed_count(WALSPEED_SEGMENTS_CREATED_INLINE, 1);
 	}
 	fd = BasicOpenFile(path, flags);

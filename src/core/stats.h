@@ -9,6 +9,11 @@
 #define WALSPEED_STATS_H
 
 #include "port/atomics.h"
+#include "walspeed/core/report.h"
+
+/* Bucket n counts what is over 2^(n-1) and up to 2^n. The last has no bound. */
+#define WALSPEED_GROUP_BUCKETS 11
+#define WALSPEED_LATENCY_BUCKETS 24
 
 typedef enum WalspeedCounter
 {
@@ -16,13 +21,11 @@ typedef enum WalspeedCounter
 	WALSPEED_WRITES,
 	WALSPEED_WRITE_BYTES,
 	WALSPEED_OVERLAPPED_WRITES,
-	WALSPEED_MAX_IN_FLIGHT,
 	WALSPEED_BACKGROUND_WRITES,
 	WALSPEED_GROUP_WAITS,
 	WALSPEED_GROUP_TIMEOUTS,
 	WALSPEED_PADDING_RECORDS,
 	WALSPEED_PADDING_BYTES,
-	WALSPEED_WRITE_LATENCY_US,
 	WALSPEED_SEGMENTS_PREALLOCATED,
 	WALSPEED_SEGMENTS_CREATED_INLINE,
 	WALSPEED_PREALLOCATION_BACKOFFS,
@@ -38,12 +41,23 @@ typedef enum WalspeedCounter
 	WALSPEED_SEGMENTS_PREPARED_INLINE,
 	WALSPEED_RING_DRAINS,
 	WALSPEED_RING_STALLS,
-	WALSPEED_NUM_COUNTERS,
+	WALSPEED_STALLS,
+	WALSPEED_STALL_TIME_US,
+	WALSPEED_NUM_PLAIN_COUNTERS,
+
+	/* The first buckets of the histograms */
+	WALSPEED_GROUP_SIZES = WALSPEED_NUM_PLAIN_COUNTERS,
+	WALSPEED_FLUSH_LATENCIES = WALSPEED_GROUP_SIZES + WALSPEED_GROUP_BUCKETS,
+	WALSPEED_NUM_COUNTERS = WALSPEED_FLUSH_LATENCIES + WALSPEED_LATENCY_BUCKETS,
 } WalspeedCounter;
 
 typedef struct WalspeedStats
 {
+	pg_atomic_uint64 grouped_commits;	/* those counted in some group */
 	pg_atomic_uint64 counters[WALSPEED_NUM_COUNTERS];
+	pg_atomic_uint64 max_in_flight;
+	pg_atomic_uint64 write_latency_us;
+	WalspeedReport report;
 
 	/* Set before recovery, hence before any engine waits. */
 	uint32		wait_flush;		/* for another process's write */
@@ -53,11 +67,24 @@ typedef struct WalspeedStats
 extern WalspeedStats *walspeed_stats;
 
 /* The counters' columns in pg_stat_walspeed. */
-extern const char *const walspeed_counter_names[WALSPEED_NUM_COUNTERS];
+extern const char *const walspeed_counter_names[WALSPEED_NUM_PLAIN_COUNTERS];
 
 extern Size walspeed_stats_shmem_size(void);
 extern void walspeed_stats_shmem_init(void);
 extern void walspeed_stats_name_wait_events(void);
+extern void walspeed_stats_reset(void);
+
+/* The rest is safe in a critical section. */
+
+/* A write of WAL is about to begin, for the commits that came since the last. */
+extern void walspeed_count_group(void);
+
+/* A write that began at that time is durable. */
+extern void walspeed_count_write(int64 began_ns, uint64 bytes);
+
+/* Around work that holds WAL up because the worker has not done it. May nest. */
+extern void walspeed_stall_begin(void);
+extern void walspeed_stall_end(void);
 
 static inline pg_atomic_uint64 *
 walspeed_counter(WalspeedCounter counter)

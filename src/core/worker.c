@@ -18,10 +18,13 @@
 #include "storage/proc.h"
 #include "storage/shmem.h"
 #include "utils/wait_event.h"
+#include "walspeed/core/stats.h"
 #include "walspeed/core/worker.h"
 #include "walspeed/seams.h"
 
 #define RESTART_DELAY_S 10
+
+bool		walspeed_am_worker;
 
 static WalspeedJob worker_job;
 static pg_atomic_uint32 *worker_proc_number;
@@ -86,6 +89,8 @@ walspeed_worker_main(Datum arg)
 {
 	uint32		wait_event = WaitEventExtensionNew("WalspeedWorkerMain");
 
+	walspeed_am_worker = true;
+	walspeed_report_own_errors(&walspeed_stats->report);
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
 	BackgroundWorkerUnblockSignals();

@@ -11,14 +11,21 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/xlog.h"
+#include "common/string.h"
 #include "executor/spi.h"
 #include "funcapi.h"
+#include "replication/walreceiver.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/pg_lsn.h"
+#include "utils/timestamp.h"
+#include "walspeed/commit/choice.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/medium.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
+#include "walspeed/core/worker.h"
 #include "walspeed/replay/helpers.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/skip/skip.h"
@@ -27,6 +34,8 @@ PG_MODULE_MAGIC_EXT(.name = "walspeed",.version = PG_VERSION);
 
 PG_FUNCTION_INFO_V1(pg_stat_get_walspeed);
 PG_FUNCTION_INFO_V1(pg_stat_get_walspeed_replay);
+PG_FUNCTION_INFO_V1(pg_stat_reset_walspeed);
+PG_FUNCTION_INFO_V1(pg_stat_reset_walspeed_replay);
 
 typedef struct Row
 {
@@ -67,38 +76,102 @@ row_datum(const Row *row)
 	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(row->columns), row->values, row->nulls));
 }
 
-Datum
-pg_stat_get_walspeed(PG_FUNCTION_ARGS)
+/* For text that may hold a path or a system message, whose encoding is unknown. */
+static void
+set_message(Row *row, const char *name, const char *message)
 {
-	Row			row = null_row(fcinfo);
-	int64		break_even = walspeed_skip_break_even_bytes();
+	set_column(row, name, TEXTOID, CStringGetTextDatum(pg_clean_ascii(message, 0)));
+}
 
-	set_column(&row, "engine", TEXTOID,
-			   CStringGetTextDatum(walspeed_engine ? walspeed_engine->name : "stock"));
-	if (walspeed_engine)
+static void
+set_histogram(Row *row, const char *name, const uint64 *counts, int buckets)
+{
+	Datum	   *elements = palloc_array(Datum, buckets);
+
+	for (int i = 0; i < buckets; i++)
+		elements[i] = Int64GetDatum(counts[i]);
+	set_column(row, name, INT8ARRAYOID, PointerGetDatum(construct_array_builtin(elements, buckets, INT8OID)));
+}
+
+/* The columns that both views have, and the counters with these names. */
+static void
+set_reading(Row *row, const WalspeedReading *reading, const char *const *names, int count)
+{
+	for (int i = 0; i < count; i++)
+		set_column(row, names[i], INT8OID, Int64GetDatum(reading->counts[i]));
+	set_column(row, "errors", INT8OID, Int64GetDatum(reading->errors));
+	if (reading->errors > 0)
 	{
-		uint32		block_size;
-		WalspeedMethod method = walspeed_engine->method(&block_size);
-
-		set_column(&row, "medium", TEXTOID, CStringGetTextDatum(walspeed_medium_name()));
-		set_column(&row, "sync_method", TEXTOID, CStringGetTextDatum(walspeed_sync_name(method.sync)));
-		set_column(&row, "direct_io", BOOLOID, BoolGetDatum(method.direct));
-		set_column(&row, "block_size", INT4OID, Int32GetDatum(block_size));
+		set_message(row, "last_error", reading->error);
+		set_column(row, "last_error_time", TIMESTAMPTZOID, TimestampTzGetDatum(reading->error_at));
 	}
+	set_column(row, "stats_reset", TIMESTAMPTZOID, TimestampTzGetDatum(reading->reset_at));
+}
+
+static void
+set_engine(Row *row)
+{
+	uint32		block_size;
+	WalspeedMethod method;
+
+	set_column(row, "engine", TEXTOID, CStringGetTextDatum(walspeed_engine ? walspeed_engine->name : "stock"));
+	set_message(row, "engine_reason", walspeed_choice_reason());
+	if (walspeed_engine == NULL)
+		return;
+
+	method = walspeed_engine->method(&block_size);
+	set_column(row, "medium", TEXTOID, CStringGetTextDatum(walspeed_medium_name()));
+	set_column(row, "sync_method", TEXTOID, CStringGetTextDatum(walspeed_sync_name(method.sync)));
+	set_column(row, "direct_io", BOOLOID, BoolGetDatum(method.direct));
+	set_column(row, "block_size", INT4OID, Int32GetDatum(block_size));
+	set_column(row, "worker_running", BOOLOID, BoolGetDatum(walspeed_worker_is_running()));
+}
+
+static void
+set_positions(Row *row)
+{
+	XLogRecPtr	drained = InvalidXLogRecPtr;
+	XLogRecPtr	durable;
+
 	if (walspeed_engine && walspeed_engine->backlog)
 	{
 		WalspeedBacklog backlog;
 
 		if (walspeed_engine->backlog(&backlog))
-			set_column(&row, "drained_lsn", LSNOID, LSNGetDatum(backlog.drained));
-		set_column(&row, "ring_bytes", INT8OID, Int64GetDatum(backlog.capacity));
-		set_column(&row, "ring_used_bytes", INT8OID, Int64GetDatum(backlog.used));
+		{
+			drained = backlog.drained;
+			set_column(row, "drained_lsn", LSNOID, LSNGetDatum(drained));
+		}
+		set_column(row, "ring_bytes", INT8OID, Int64GetDatum(backlog.capacity));
+		set_column(row, "ring_used_bytes", INT8OID, Int64GetDatum(backlog.used));
 	}
+
+	/* A WAL receiver drains a moment before it announces its flush. */
+	durable = RecoveryInProgress() ? GetWalRcvFlushRecPtr(NULL, NULL) : GetFlushRecPtr(NULL);
+	durable = Max(durable, drained);
+	if (durable != InvalidXLogRecPtr)
+		set_column(row, "durable_lsn", LSNOID, LSNGetDatum(durable));
+}
+
+Datum
+pg_stat_get_walspeed(PG_FUNCTION_ARGS)
+{
+	Row			row = null_row(fcinfo);
+	int64		break_even = walspeed_skip_break_even_bytes();
+	WalspeedReading reading;
+
+	set_engine(&row);
+	set_positions(&row);
 	if (break_even >= 0)
 		set_column(&row, "skip_break_even_bytes", INT8OID, Int64GetDatum(break_even));
-	for (int i = 0; i < WALSPEED_NUM_COUNTERS; i++)
-		set_column(&row, walspeed_counter_names[i], INT8OID,
-				   Int64GetDatum(pg_atomic_read_u64(walspeed_counter(i))));
+	set_column(&row, "max_in_flight", INT8OID, Int64GetDatum(pg_atomic_read_u64(&walspeed_stats->max_in_flight)));
+	set_column(&row, "write_latency_us", INT8OID,
+			   Int64GetDatum(pg_atomic_read_u64(&walspeed_stats->write_latency_us)));
+
+	walspeed_report_read(&walspeed_stats->report, &reading);
+	set_reading(&row, &reading, walspeed_counter_names, WALSPEED_NUM_PLAIN_COUNTERS);
+	set_histogram(&row, "group_sizes", &reading.counts[WALSPEED_GROUP_SIZES], WALSPEED_GROUP_BUCKETS);
+	set_histogram(&row, "flush_latency_us", &reading.counts[WALSPEED_FLUSH_LATENCIES], WALSPEED_LATENCY_BUCKETS);
 
 	PG_RETURN_DATUM(row_datum(&row));
 }
@@ -107,7 +180,8 @@ Datum
 pg_stat_get_walspeed_replay(PG_FUNCTION_ARGS)
 {
 	Row			row = null_row(fcinfo);
-	const WalspeedReplayStats *stats = walspeed_replay_stats;
+	WalspeedReplayStats *stats = walspeed_replay_stats;
+	WalspeedReading reading;
 	int			helpers = 0;
 
 	for (int i = 0; i < WALSPEED_NUM_HELPERS; i++)
@@ -119,9 +193,23 @@ pg_stat_get_walspeed_replay(PG_FUNCTION_ARGS)
 	set_column(&row, "depth", INT4OID, Int32GetDatum(stats->depth));
 	set_column(&row, "depth_limit", INT4OID, Int32GetDatum(stats->depth_limit));
 	set_column(&row, "helpers", INT4OID, Int32GetDatum(helpers));
-	for (int i = 0; i < WALSPEED_NUM_REPLAY_COUNTERS; i++)
-		set_column(&row, walspeed_replay_counter_names[i], INT8OID,
-				   Int64GetDatum(walspeed_replay_counted(i)));
+
+	walspeed_report_read(&stats->report, &reading);
+	set_reading(&row, &reading, walspeed_replay_counter_names, WALSPEED_NUM_REPLAY_COUNTERS);
 
 	PG_RETURN_DATUM(row_datum(&row));
+}
+
+Datum
+pg_stat_reset_walspeed(PG_FUNCTION_ARGS)
+{
+	walspeed_stats_reset();
+	PG_RETURN_VOID();
+}
+
+Datum
+pg_stat_reset_walspeed_replay(PG_FUNCTION_ARGS)
+{
+	walspeed_report_reset(&walspeed_replay_stats->report);
+	PG_RETURN_VOID();
 }

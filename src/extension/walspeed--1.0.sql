@@ -2,21 +2,27 @@
 
 CREATE FUNCTION pg_stat_get_walspeed(
     OUT engine text,
+    OUT engine_reason text,
     OUT medium text,
     OUT sync_method text,
     OUT direct_io boolean,
     OUT block_size integer,
+    OUT worker_running boolean,
+    OUT durable_lsn pg_lsn,
+    OUT drained_lsn pg_lsn,
     OUT commits bigint,
     OUT writes bigint,
     OUT write_bytes bigint,
     OUT overlapped_writes bigint,
     OUT max_in_flight bigint,
     OUT background_writes bigint,
+    OUT group_sizes bigint[],
     OUT group_waits bigint,
     OUT group_timeouts bigint,
     OUT padding_records bigint,
     OUT padding_bytes bigint,
     OUT write_latency_us bigint,
+    OUT flush_latency_us bigint[],
     OUT segments_preallocated bigint,
     OUT segments_created_inline bigint,
     OUT preallocation_backoffs bigint,
@@ -27,7 +33,8 @@ CREATE FUNCTION pg_stat_get_walspeed(
     OUT ring_stalls bigint,
     OUT ring_bytes bigint,
     OUT ring_used_bytes bigint,
-    OUT drained_lsn pg_lsn,
+    OUT stalls bigint,
+    OUT stall_time_us bigint,
     OUT skip_break_even_bytes bigint,
     OUT skip_logged_relations bigint,
     OUT skip_logged_bytes bigint,
@@ -35,15 +42,28 @@ CREATE FUNCTION pg_stat_get_walspeed(
     OUT skip_synced_bytes bigint,
     OUT skip_trials bigint,
     OUT buffer_lookups bigint,
-    OUT buffer_scans bigint)
+    OUT buffer_scans bigint,
+    OUT errors bigint,
+    OUT last_error text,
+    OUT last_error_time timestamptz,
+    OUT stats_reset timestamptz)
 AS 'MODULE_PATHNAME'
 LANGUAGE C VOLATILE PARALLEL RESTRICTED;
 
 CREATE VIEW pg_stat_walspeed AS SELECT * FROM pg_stat_get_walspeed();
 
+CREATE VIEW pg_stat_walspeed_histogram AS
+    SELECT h.histogram,
+           CASE WHEN b.n < cardinality(h.counts) THEN 1::bigint << (b.n::integer - 1) END AS up_to,
+           b.count
+    FROM pg_stat_get_walspeed() s,
+         LATERAL (VALUES ('group_sizes', s.group_sizes),
+                         ('flush_latency_us', s.flush_latency_us)) h (histogram, counts),
+         unnest(h.counts) WITH ORDINALITY b (count, n);
+
 REVOKE ALL ON FUNCTION pg_stat_get_walspeed() FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION pg_stat_get_walspeed() TO pg_read_all_stats;
-GRANT SELECT ON pg_stat_walspeed TO pg_read_all_stats;
+GRANT SELECT ON pg_stat_walspeed, pg_stat_walspeed_histogram TO pg_read_all_stats;
 
 CREATE FUNCTION pg_stat_get_walspeed_replay(
     OUT replay boolean,
@@ -66,7 +86,11 @@ CREATE FUNCTION pg_stat_get_walspeed_replay(
     OUT written_behind bigint,
     OUT written_by_startup bigint,
     OUT written_at_end bigint,
-    OUT segments_fetched_ahead bigint)
+    OUT segments_fetched_ahead bigint,
+    OUT errors bigint,
+    OUT last_error text,
+    OUT last_error_time timestamptz,
+    OUT stats_reset timestamptz)
 AS 'MODULE_PATHNAME'
 LANGUAGE C VOLATILE PARALLEL RESTRICTED;
 
@@ -75,3 +99,13 @@ CREATE VIEW pg_stat_walspeed_replay AS SELECT * FROM pg_stat_get_walspeed_replay
 REVOKE ALL ON FUNCTION pg_stat_get_walspeed_replay() FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION pg_stat_get_walspeed_replay() TO pg_read_all_stats;
 GRANT SELECT ON pg_stat_walspeed_replay TO pg_read_all_stats;
+
+CREATE FUNCTION pg_stat_reset_walspeed() RETURNS void
+AS 'MODULE_PATHNAME'
+LANGUAGE C VOLATILE PARALLEL RESTRICTED;
+
+CREATE FUNCTION pg_stat_reset_walspeed_replay() RETURNS void
+AS 'MODULE_PATHNAME'
+LANGUAGE C VOLATILE PARALLEL RESTRICTED;
+
+REVOKE ALL ON FUNCTION pg_stat_reset_walspeed(), pg_stat_reset_walspeed_replay() FROM PUBLIC;

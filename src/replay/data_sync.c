@@ -32,6 +32,7 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/os/device.h"
 #include "walspeed/replay/data_sync.h"
+#include "walspeed/replay/stats.h"
 #include "walspeed/seams.h"
 
 typedef struct Walk
@@ -126,6 +127,7 @@ sync_file(const Walk *walk, const char *path, bool is_directory)
 	{
 		if (walk->deferred)
 			pg_atomic_write_membarrier_u32(state, SYNC_FAILED);
+		walspeed_report_error(&walspeed_replay_stats->report, "could not fsync file \"%s\": %m", path);
 		ereport(LOG, errcode_for_file_access(), errmsg("could not fsync file \"%s\": %m", path));
 	}
 	CloseTransientFile(fd);

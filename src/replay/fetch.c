@@ -166,9 +166,13 @@ walspeed_fetch_restored(const char *name, const char *restart_name)
 
 	/* Only now is it news: at the end of the archive, every job fails. */
 	if (fetch.failure != NULL)
+	{
 		ereport(LOG,
 				errmsg("walspeed: could not fetch \"%s\" ahead: %s", name, fetch.failure),
 				errdetail("The file was restored when it was needed."));
+		walspeed_report_error(&walspeed_replay_stats->report, "could not fetch \"%s\" ahead: %s",
+							  name, fetch.failure);
+	}
 
 	XLogFromFileName(name, &tli, &segno, wal_segment_size);
 	XLogFileName(fetch.expected, tli, segno + 1, wal_segment_size);

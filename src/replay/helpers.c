@@ -26,6 +26,7 @@
 #include "walspeed/replay/cleaner.h"
 #include "walspeed/replay/feed.h"
 #include "walspeed/replay/helpers.h"
+#include "walspeed/replay/stats.h"
 #include "walspeed/seams.h"
 
 #define MAIN_FUNCTION "walspeed_helper_main"
@@ -180,7 +181,10 @@ walspeed_helpers_begin(void)
 	if (!IsUnderPostmaster)
 		return "no helpers in single-user mode";
 	if (restarted_after_crash)
+	{
+		walspeed_report_error(&walspeed_replay_stats->report, "a helper crashed, so replay runs without helpers");
 		return "no helpers, because one crashed";
+	}
 
 	wanted[WALSPEED_CLEANER] = true;
 	wanted[WALSPEED_DECODER] = walspeed_cpu_count() > 1;
@@ -235,6 +239,8 @@ void
 walspeed_helper_main(Datum helper)
 {
 	const Role *role = &roles[DatumGetInt32(helper)];
+
+	walspeed_report_own_errors(&walspeed_replay_stats->report);
 
 	/* The default handler of SIGTERM would exit in the middle of a write. */
 	pqsignal(SIGTERM, SignalHandlerForShutdownRequest);

@@ -51,8 +51,8 @@ walspeed_replay_stats_shmem_init(void)
 	walspeed_replay_stats = ShmemInitStruct("walspeed replay statistics",
 											sizeof(WalspeedReplayStats), &found);
 	memset(walspeed_replay_stats, 0, sizeof(WalspeedReplayStats));
-	for (int i = 0; i < WALSPEED_NUM_REPLAY_COUNTERS; i++)
-		pg_atomic_init_u64(&walspeed_replay_stats->counters[i], 0);
+	walspeed_report_init(&walspeed_replay_stats->report, walspeed_replay_stats->counters,
+						 WALSPEED_NUM_REPLAY_COUNTERS);
 }
 
 /* All counters, as name=value pairs. */

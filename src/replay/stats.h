@@ -9,6 +9,7 @@
 #define WALSPEED_REPLAY_STATS_H
 
 #include "port/atomics.h"
+#include "walspeed/core/report.h"
 
 typedef enum WalspeedReplayCounter
 {
@@ -37,7 +38,7 @@ typedef enum WalspeedReadMethod
 	WALSPEED_READ_ASYNC,
 } WalspeedReadMethod;
 
-/* Each field has one writer. Readers need no consistent picture. */
+/* But for the report, each field has one writer. Readers need no consistent picture. */
 typedef struct WalspeedReplayStats
 {
 	pg_atomic_uint64 counters[WALSPEED_NUM_REPLAY_COUNTERS];
@@ -46,6 +47,7 @@ typedef struct WalspeedReplayStats
 	int			depth;
 	int			depth_limit;
 	int			io_workers;		/* asked of the postmaster */
+	WalspeedReport report;
 } WalspeedReplayStats;
 
 /* Additions to the counters of pg_stat_recovery_prefetch, and its gauges. */

@@ -11,6 +11,7 @@ from rigs.replayer import children, totals
 from server.support import alter_system, wait_until
 
 STATE = {"replay", "active", "read_method", "depth", "depth_limit", "helpers"}
+STATE |= {"errors", "last_error", "last_error_time", "stats_reset"}
 EAGER_LOG = {"log_startup_progress_interval": "1ms"}
 
 

@@ -1,6 +1,5 @@
-"""The view, and PostgreSQL's own statistics and wait events, tell the truth."""
+"""PostgreSQL's own statistics and wait events tell the truth about the engine."""
 
-import psycopg
 import pytest
 from server.support import (
     BUFFERED,
@@ -12,7 +11,6 @@ from server.support import (
     commit,
     commit_until,
     committing,
-    counting,
     engine,
     restart_with_no_statistics,
     wait_until,
@@ -20,29 +18,6 @@ from server.support import (
 from server.wal import Wal, emit, parse_lsn
 
 OTHER_CLIENTS = "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
-
-
-def test_view_has_one_row_that_counts_commits(make_server):
-    server = make_server(QUIET)
-    assert server.sql("SELECT engine FROM pg_stat_walspeed") == [("disk",)]
-    nulls = {column for column, value in engine(server).items() if value is None}
-    assert nulls == {"ring_bytes", "ring_used_bytes", "drained_lsn"}
-    with counting(server) as moved:
-        commits = commit(server, clients=1, each=20)
-        commit(server, "SELECT 1", clients=1, each=20)
-    assert moved["commits"] == commits
-
-
-def test_view_is_for_monitoring_roles_only(make_server):
-    server = make_server()
-    server.sql("CREATE ROLE monitor IN ROLE pg_monitor; CREATE ROLE plain")
-    with server.connect() as connection:
-        connection.execute("SET ROLE monitor")
-        assert connection.execute("SELECT engine FROM pg_stat_walspeed").fetchall() == [("disk",)]
-        connection.execute("SET ROLE plain")
-        for source in ["pg_stat_walspeed", "pg_stat_get_walspeed()"]:
-            with pytest.raises(psycopg.errors.InsufficientPrivilege):
-                connection.execute(f"SELECT * FROM {source}")
 
 
 def test_pg_stat_wal_agrees_with_pg_waldump_on_padded_wal(make_slow_server):

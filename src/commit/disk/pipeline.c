@@ -83,6 +83,7 @@ do_write(const WalspeedStep *step)
 	int64		start_ns = walspeed_now_ns();
 	int64		end_ns;
 
+	walspeed_count_group();
 	if (step->wake_members)
 		walspeed_futex_wake(step->futex, INT_MAX);
 	if (step->wake_walwriter)

@@ -311,7 +311,7 @@ claim(const WalspeedRequest *request, XLogRecPtr end, int64 now_ns)
 	next->has_timekeeper = next->being_padded = next->durable = false;
 	queue->open++;
 
-	pg_atomic_monotonic_advance_u64(walspeed_counter(WALSPEED_MAX_IN_FLIGHT), queue->open - queue->head);
+	pg_atomic_monotonic_advance_u64(&walspeed_stats->max_in_flight, queue->open - queue->head);
 	return step;
 }
 
@@ -480,7 +480,7 @@ walspeed_schedule_written(const WalspeedStep *step, int64 elapsed_ns, int64 now_
 	batch->durable = true;
 	if (batch->members > 0)
 		walspeed_model_observe(&queue->model, elapsed_ns, step->overlapped);
-	pg_atomic_write_u64(walspeed_counter(WALSPEED_WRITE_LATENCY_US), queue->model.alone_ns / 1000);
+	pg_atomic_write_u64(&walspeed_stats->write_latency_us, queue->model.alone_ns / 1000);
 	if (WALSPEED_FAULT(PUBLISH_EARLY))
 		walspeed_xlog_publish(batch->end);
 

@@ -26,6 +26,7 @@
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
+#include "walspeed/os/clock.h"
 
 /* The segment that this process wrote last. */
 static struct
@@ -165,10 +166,12 @@ walspeed_writer_write(const WalspeedWrite *write)
 	struct iovec *iov = pieces;
 	int			count = gather(write, iov);
 	off_t		offset = XLogSegmentOffset(write->from, wal_segment_size);
+	int64		began_ns;
 
 	Assert(count <= lengthof(pieces));
 	open_file(write);
 	walspeed_method_begin_write();
+	began_ns = walspeed_now_ns();
 
 	while (count > 0)
 	{
@@ -188,12 +191,11 @@ walspeed_writer_write(const WalspeedWrite *write)
 		offset += written;
 		count = compute_remaining_iovec(iov, iov, count, written);
 	}
-	walspeed_count(WALSPEED_WRITE_BYTES, write->upto - write->from);
 
 	if (walspeed_sync_is_separate(file.sync))
 		flush_file(file.sync);
 	walspeed_method_end_write();
-	walspeed_count(WALSPEED_WRITES, 1);
+	walspeed_count_write(began_ns, write->upto - write->from);
 }
 
 /* An open descriptor would keep a removed segment's space. */

@@ -36,6 +36,7 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/core/worker.h"
+#include "walspeed/os/clock.h"
 #include "walspeed/seams.h"
 
 typedef struct MappedShared
@@ -153,7 +154,9 @@ static void
 persist(const WalspeedMapping *mapping, char *start, XLogRecPtr from, XLogRecPtr upto)
 {
 	instr_time	io_start = pgstat_prepare_io_time(track_wal_io_timing);
+	int64		began_ns = walspeed_now_ns();
 
+	walspeed_count_group();
 	if (mapping->medium != WALSPEED_MEDIUM_BLOCK)
 	{
 		Size		skipped = 0;
@@ -181,8 +184,7 @@ persist(const WalspeedMapping *mapping, char *start, XLogRecPtr from, XLogRecPtr
 
 	pgstat_count_io_op(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_WRITE, 1, upto - from);
 	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_FSYNC, io_start, 1, 0);
-	walspeed_count(WALSPEED_WRITES, 1);
-	walspeed_count(WALSPEED_WRITE_BYTES, upto - from);
+	walspeed_count_write(began_ns, upto - from);
 }
 
 /* Takes the durable position toward "target", unless another process does. */

@@ -131,6 +131,10 @@ walspeed_prepare_arm(XLogRecPtr end, TimeLineID tli)
 void
 walspeed_prepare_through(XLogRecPtr position)
 {
+	if (position < walspeed_prepared_upto())
+		return;
+	walspeed_stall_begin();
+
 	/*
 	 * The worker may go straight on to later segments; do not queue behind
 	 * those.
@@ -146,6 +150,7 @@ walspeed_prepare_through(XLogRecPtr position)
 		}
 		LWLockRelease(&shared->lock);
 	}
+	walspeed_stall_end();
 }
 
 /* Creating segments is left to prealloc.c, which knows when there is room. */

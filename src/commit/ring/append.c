@@ -168,6 +168,7 @@ write_frame(WalspeedRingCursor end)
 	queue->claimed = flight_of(ticket)->end = end;
 	flight_of(ticket)->written = false;
 	SpinLockRelease(&walspeed_ring->mutex);
+	walspeed_count_group();
 
 	for (XLogRecPtr lsn = at.lsn; lsn < end.lsn;)
 	{
@@ -183,7 +184,7 @@ write_frame(WalspeedRingCursor end)
 
 	if (in_flight > 1)
 		walspeed_count(WALSPEED_OVERLAPPED_WRITES, 1);
-	pg_atomic_monotonic_advance_u64(walspeed_counter(WALSPEED_MAX_IN_FLIGHT), in_flight);
+	pg_atomic_monotonic_advance_u64(&walspeed_stats->max_in_flight, in_flight);
 }
 
 bool

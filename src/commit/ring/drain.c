@@ -275,12 +275,15 @@ walspeed_drain_make_room(WalspeedRingCursor end)
 	WalspeedRingCursor durable;
 
 	walspeed_count(WALSPEED_RING_STALLS, 1);
-	if (!LWLockAcquireOrWait(&shared->lock, LW_EXCLUSIVE))
-		return;
-	(void) walspeed_store_cursors(&drained, &durable);
-	if (end.position > drained.position && !walspeed_ring_has_room(&walspeed_ring->header, drained, end))
-		drain_once();
-	LWLockRelease(&shared->lock);
+	walspeed_stall_begin();
+	if (LWLockAcquireOrWait(&shared->lock, LW_EXCLUSIVE))
+	{
+		(void) walspeed_store_cursors(&drained, &durable);
+		if (end.position > drained.position && !walspeed_ring_has_room(&walspeed_ring->header, drained, end))
+			drain_once();
+		LWLockRelease(&shared->lock);
+	}
+	walspeed_stall_end();
 }
 
 void

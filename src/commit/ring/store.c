@@ -27,6 +27,7 @@
 #include "walspeed/commit/windows.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
+#include "walspeed/os/clock.h"
 #include "walspeed/os/file.h"
 
 /* Bounds a process's page tables, however large the ring. */
@@ -319,6 +320,7 @@ walspeed_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durable)
 	const WalspeedRingHeader *header = &walspeed_ring->header;
 	WalspeedRingFrame *frame = (WalspeedRingFrame *) staged;
 	uint32		size;
+	int64		began_ns;
 
 	frame->length = length;
 	frame->at = at;
@@ -327,14 +329,17 @@ walspeed_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durable)
 	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
 	{
 		walspeed_method_begin_write();
+		began_ns = walspeed_now_ns();
 		write_to_disk(walspeed_ring_offset(header, at.position), size);
 		walspeed_method_end_write();
 	}
 	else
+	{
+		began_ns = walspeed_now_ns();
 		write_to_memory(walspeed_ring_offset(header, at.position), size);
+	}
 	last_position = at.position;
-	walspeed_count(WALSPEED_WRITES, 1);
-	walspeed_count(WALSPEED_WRITE_BYTES, size);
+	walspeed_count_write(began_ns, size);
 }
 
 void
