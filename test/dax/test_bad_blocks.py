@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from rigs import manual
 from rigs.daxvm.guest import BLOCK
 from server.support import wait_for_log, wait_until
 
@@ -75,6 +76,24 @@ def test_a_bad_block_among_commits_in_pg_wal(guest, make_server):
     assert guest.bad_blocks() == []
     assert server.starts()
     assert server.rows() == rows
+
+
+def test_the_manuals_way_to_clear_a_bad_block(guest, make_server):
+    server = make_server("mapped")
+    server.commit_rows(range(60))
+    server.stop("immediate")
+    file, bad = place_of(server, 30)
+    guest.spoil_block(file, bad)
+    assert not server.starts()
+
+    *steps, _start = manual.example("failures", "Clear a bad block").splitlines()
+    server.run("; ".join([f"FILE=pg_wal/{file.rpartition('/')[2]}", *steps]))
+    assert guest.bad_blocks() == []
+    assert server.starts()
+    assert "saved stale WAL records" in server.log_text()
+    kept = server.rows()
+    assert kept == set(range(len(kept)))
+    assert 25 <= len(kept) <= 30
 
 
 def test_a_bad_block_among_commits_in_the_ring(guest, make_server):

@@ -1,0 +1,179 @@
+"""The manual's steps for failed storage work as they are written."""
+
+import shutil
+
+import pytest
+from rigs import manual
+from server.engines import each_emulated
+from server.processes import worker_stopped
+from server.ring.steps import (
+    ROWS,
+    UNDISTURBED,
+    crash,
+    fenced_ring,
+    insert,
+    refusal,
+    run,
+    undrained,
+)
+from server.support import (
+    ARCHIVING,
+    archive_everything,
+    engine,
+    make_synchronous,
+    row_count,
+    wait_for_exit,
+    wait_for_replay,
+    wait_until,
+)
+from server.wal import emit
+from walspeed_bench import builds
+from walspeed_bench.cluster import Cluster, make_server_dir
+
+
+def follow(server, heading, page="failures", **variables):
+    """Runs a section's commands. The test starts and stops the server, so that none outlives it."""
+    environment = server.environment() | {name: str(value) for name, value in variables.items()}
+    environment["PATH"] = f"{server.bindir}:{environment['PATH']}"
+    for command in manual.example(page, heading).splitlines():
+        if command == "pg_ctl start":
+            server.start()
+        elif command == "pg_ctl stop":
+            server.stop()
+        else:
+            done = run(server, "bash", "-euc", command, env=environment)
+            assert done.returncode == 0, f"{command}\n{done.stderr}"
+
+
+def lose_the_device(server):
+    """The server dies, and the ring or pg_wal with it."""
+    has_ring = engine(server)["engine"] == "ring"
+    lost = fenced_ring(server).path.parent if has_ring else server.wal_dir
+    server.kill()
+    shutil.rmtree(lost)
+    assert ("is missing" if has_ring else "pg_wal") in refusal(server)
+
+
+def assert_in_service(server, rows, name):
+    wait_until(lambda: not server.scalar("SELECT pg_is_in_recovery()"), "recovery has ended")
+    insert(server, 1)
+    assert row_count(server) == rows + 1
+    assert engine(server)["engine"] == name
+
+
+@pytest.mark.parametrize(("new", "name"), [("l'autre disque é", "ring"), ("", "disk")])
+def test_move_the_ring(make_engine_server, work, new, name):
+    server = make_engine_server("ring-block", {"walspeed.engine": "auto"})
+    insert(server)
+    follow(server, "Move the ring", NEW=work / new if new else "")
+    shutil.rmtree(server.work / "rings")
+    assert_in_service(server, ROWS, name)
+    server.kill()
+    server.start()
+    assert row_count(server) == ROWS + 1
+
+
+def test_move_pg_wal(make_engine_server, work):
+    server = make_engine_server("mapped-emulated")
+    insert(server)
+    server.configure({"walspeed.engine": "auto"})  # as on a real device
+    follow(server, "Move `pg_wal`", NEW=work / "l'autre disque é")
+    shutil.rmtree(server.wal_dir)
+    assert_in_service(server, ROWS, "disk")
+
+
+def test_drain_a_ring_from_elsewhere(make_engine_server, work):
+    server = make_engine_server("ring-block", UNDISTURBED)
+    ring = crash(server).path.rename(work / "the ring")
+    assert "is missing" in refusal(server)
+    follow(server, "Drain a ring from elsewhere", RING=ring)
+    assert_in_service(server, ROWS, "ring")
+
+
+def test_a_ring_whose_disk_fails_under_the_server_and_comes_back(make_engine_server, make_simdisk):
+    disk = make_simdisk(size="64M")
+    settings = {"walspeed.ring_directory": disk.path / "rings", "restart_after_crash": False}
+    server = make_engine_server("ring-block", UNDISTURBED | settings)
+    with undrained(server):
+        insert(server)
+        disk.cut()
+        assert run(server, server.bindir / "psql", "-c", "INSERT INTO t VALUES (1)").returncode != 0
+    wait_for_exit(server)
+    assert "PANIC" in server.log_text()
+    disk.restore()
+    server.start()
+    assert_in_service(server, ROWS, "ring")
+
+
+@each_emulated
+def test_fail_over(make_engine_server, make_standby, memory, name):
+    server = make_engine_server(name)
+    standby = make_standby(server, {"walspeed.ring_directory": memory / "the standby's"})
+    make_synchronous(server)
+    insert(server)
+    lose_the_device(server)
+
+    follow(server, "Fail over", PGHOST=standby.host)
+    assert_in_service(standby, ROWS, name.split("-")[0])
+    wait_for_replay(standby, server)
+    assert row_count(server) == ROWS + 1
+
+
+@each_emulated
+def test_restore_a_backup(make_engine_server, work, name):
+    server = make_engine_server(name, ARCHIVING)
+    server.tool("pg_basebackup", "-D", work / "backup", "-cfast", "--no-sync")
+    insert(server)
+    archive_everything(server)
+    lose_the_device(server)
+
+    follow(server, "Restore a backup", BACKUP=work / "backup", ARCHIVE=server.work / "archive")
+    assert_in_service(server, ROWS, name.split("-")[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "heading"),
+    [("ring-emulated", "Give up the ring"), ("mapped-emulated", "Give up `pg_wal`")],
+)
+def test_give_up_then_dump_and_reload(make_engine_server, name, heading):
+    server = make_engine_server(name, UNDISTURBED)
+    insert(server)
+    server.sql("CHECKPOINT")
+    with worker_stopped(server):
+        insert(server)
+        lose_the_device(server)
+
+    follow(server, heading)
+    assert row_count(server) == ROWS
+    follow(server, "Dump and reload")
+    assert_in_service(server, ROWS, "disk")
+
+
+@pytest.mark.parametrize("holds_wal", [False, True], ids=["past the end", "among commits"])
+def test_clear_a_bad_block(make_engine_server, make_simdisk, holds_wal):
+    """test/dax has bad blocks in persistent memory; here a disk refuses to read one."""
+    disk = make_simdisk(size="64M")
+    server = make_engine_server("mapped-msync", UNDISTURBED, disk=disk)
+    server.sql("SELECT pg_switch_wal(); CHECKPOINT")
+    insert(server)
+    middle = emit(server, 50_000) - 25_000
+    insert(server)
+    bad = middle if holds_wal else emit(server, 0) + 50_000
+    where = "SELECT file_name, file_offset FROM pg_walfile_name_offset('0/0'::pg_lsn + %s)"
+    [(segment, offset)] = server.sql(where, [bad])
+    server.kill()
+    disk.sync()
+    disk.fail_reads(server.wal_dir / segment, offset)
+    said = refusal(server)
+    assert segment in said and "Input/output error" in said
+
+    follow(server, "Clear a bad block", FILE=f"pg_wal/{segment}")
+    assert row_count(server) == (ROWS if holds_wal else 2 * ROWS)
+    assert ("walspeed_salvage" in server.log_text()) == holds_wal
+
+
+def test_trying_persistent_memory(work, memory):
+    with Cluster(builds.bindir("check"), make_server_dir(work / "trial")) as server:
+        follow(server, "Trying it without the hardware", "persistent-memory", TMPFS=memory)
+        assert "walspeed: engine mapped" in server.log_text()
+        assert "emulated, so commits are not durable" in server.log_text()
