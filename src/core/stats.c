@@ -82,6 +82,7 @@ walspeed_stats_name_wait_events(void)
 void
 walspeed_stats_reset(void)
 {
+	walspeed_count_group();
 	walspeed_report_reset(&walspeed_stats->report);
 	pg_atomic_write_u64(&walspeed_stats->max_in_flight, 0);
 }

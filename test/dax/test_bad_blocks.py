@@ -86,8 +86,8 @@ def test_the_manuals_way_to_clear_a_bad_block(guest, make_server):
     guest.spoil_block(file, bad)
     assert not server.starts()
 
-    *steps, _start = manual.example("failures", "Clear a bad block").splitlines()
-    server.run("; ".join([f"FILE=pg_wal/{file.rpartition('/')[2]}", *steps]))
+    steps = manual.example("failures", "Clear a bad block").replace("\n", " ")
+    server.run(f"NEW=/tmp/cleared; FILE=pg_wal/{file.rpartition('/')[2]}; {steps}")
     assert guest.bad_blocks() == []
     assert server.starts()
     assert "saved stale WAL records" in server.log_text()

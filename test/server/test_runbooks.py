@@ -1,6 +1,8 @@
 """The manual's steps for failed storage work as they are written."""
 
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 from rigs import manual
@@ -15,6 +17,7 @@ from server.ring.steps import (
     refusal,
     run,
     undrained,
+    wait_for_drain,
 )
 from server.support import (
     ARCHIVING,
@@ -30,28 +33,39 @@ from server.wal import emit
 from walspeed_bench import builds
 from walspeed_bench.cluster import Cluster, make_server_dir
 
+START = "Start without the device"
 
-def follow(server, heading, page="failures", **variables):
+
+def follow(server, heading, page="failures", *, status=0, **variables):
     """Runs a section's commands. The test starts and stops the server, so that none outlives it."""
     environment = server.environment() | {name: str(value) for name, value in variables.items()}
     environment["PATH"] = f"{server.bindir}:{environment['PATH']}"
-    for command in manual.example(page, heading).splitlines():
-        if command == "pg_ctl start":
+    for line in manual.example(page, heading).splitlines():
+        command = line.removesuffix(" &&")
+        if command == 'export PGDATA="$NEW"':
+            server.data = Path(variables["NEW"])
+            environment["PGDATA"] = str(server.data)
+        elif command == "pg_ctl start":
             server.start()
         elif command == "pg_ctl stop":
             server.stop()
         else:
-            done = run(server, "bash", "-euc", command, env=environment)
-            assert done.returncode == 0, f"{command}\n{done.stderr}"
+            done = run(server, "bash", "-uc", command, env=environment)
+            assert done.returncode == (status if command == line else 0), command + done.stderr
 
 
-def lose_the_device(server):
+def test_no_step_runs_after_one_that_failed():
+    blocks = re.findall(r"```sh\n(.*?)```", manual.page("failures"), re.DOTALL)
+    assert blocks
+    assert all(line.endswith(" &&") for block in blocks for line in block.splitlines()[:-1])
+
+
+def lose_the_device(server, *, of_ring):
     """The server dies, and the ring or pg_wal with it."""
-    has_ring = engine(server)["engine"] == "ring"
-    lost = fenced_ring(server).path.parent if has_ring else server.wal_dir
+    lost = fenced_ring(server).path.parent if of_ring else server.wal_dir
     server.kill()
     shutil.rmtree(lost)
-    assert ("is missing" if has_ring else "pg_wal") in refusal(server)
+    assert ("is missing" if of_ring else "pg_wal") in refusal(server)
 
 
 def assert_in_service(server, rows, name):
@@ -87,7 +101,8 @@ def test_drain_a_ring_from_elsewhere(make_engine_server, work):
     ring = crash(server).path.rename(work / "the ring")
     assert "is missing" in refusal(server)
     follow(server, "Drain a ring from elsewhere", RING=ring)
-    assert_in_service(server, ROWS, "ring")
+    follow(server, START)
+    assert_in_service(server, ROWS, "disk")
 
 
 def test_a_ring_whose_disk_fails_under_the_server_and_comes_back(make_engine_server, make_simdisk):
@@ -106,14 +121,15 @@ def test_a_ring_whose_disk_fails_under_the_server_and_comes_back(make_engine_ser
 
 
 @each_emulated
-def test_fail_over(make_engine_server, make_standby, memory, name):
+def test_fail_over(make_engine_server, make_standby, work, memory, name):
     server = make_engine_server(name)
     standby = make_standby(server, {"walspeed.ring_directory": memory / "the standby's"})
     make_synchronous(server)
     insert(server)
-    lose_the_device(server)
+    lose_the_device(server, of_ring=name.startswith("ring"))
 
-    follow(server, "Fail over", PGHOST=standby.host)
+    follow(server, "Fail over", PGHOST=standby.host, NEW=work / "new")
+    follow(server, START)
     assert_in_service(standby, ROWS, name.split("-")[0])
     wait_for_replay(standby, server)
     assert row_count(server) == ROWS + 1
@@ -125,32 +141,45 @@ def test_restore_a_backup(make_engine_server, work, name):
     server.tool("pg_basebackup", "-D", work / "backup", "-cfast", "--no-sync")
     insert(server)
     archive_everything(server)
-    lose_the_device(server)
+    insert(server)
+    has_ring = name.startswith("ring")
+    if has_ring:
+        wait_for_drain(server)
+    lose_the_device(server, of_ring=has_ring)
 
-    follow(server, "Restore a backup", BACKUP=work / "backup", ARCHIVE=server.work / "archive")
-    assert_in_service(server, ROWS, name.split("-")[0])
+    if has_ring:
+        follow(server, "Give up the ring")
+    archive = server.work / "archive"
+    follow(server, "Restore a backup", BACKUP=work / "backup", ARCHIVE=archive, NEW=work / "new")
+    follow(server, START)
+    assert_in_service(server, 2 * ROWS if has_ring else ROWS, "disk")
 
 
 @pytest.mark.parametrize(
-    ("name", "heading"),
-    [("ring-emulated", "Give up the ring"), ("mapped-emulated", "Give up `pg_wal`")],
+    ("name", "lost"), [("ring", "the ring"), ("ring", "`pg_wal`"), ("mapped", "`pg_wal`")]
 )
-def test_give_up_then_dump_and_reload(make_engine_server, name, heading):
-    server = make_engine_server(name, UNDISTURBED)
+def test_give_up_then_dump_and_reload(make_engine_server, work, memory, name, lost):
+    server = make_engine_server(f"{name}-emulated", UNDISTURBED, wal_dir=memory / "wal")
+    server.sql(f"CREATE TABLESPACE far LOCATION '{make_server_dir(work / 'far')}'")
+    server.sql("ALTER TABLE t SET TABLESPACE far")
+    table = server.scalar("SELECT pg_relation_filepath('t')")
     insert(server)
     server.sql("CHECKPOINT")
     with worker_stopped(server):
         insert(server)
-        lose_the_device(server)
+        lose_the_device(server, of_ring=lost == "the ring")
 
-    follow(server, heading)
-    assert row_count(server) == ROWS
-    follow(server, "Dump and reload")
+    follow(server, "Copy what is left", NEW=work / "copy", status=int(lost != "the ring"))
+    assert (work / "copy" / table).resolve().is_relative_to(work / "copy")
+    follow(server, f"Give up {lost}")
+    follow(server, START)
+    follow(server, "Dump and reload", NEW=work / "new")
+    assert server.scalar("SHOW data_directory") == str(work / "new")
     assert_in_service(server, ROWS, "disk")
 
 
 @pytest.mark.parametrize("holds_wal", [False, True], ids=["past the end", "among commits"])
-def test_clear_a_bad_block(make_engine_server, make_simdisk, holds_wal):
+def test_clear_a_bad_block(make_engine_server, make_simdisk, work, holds_wal):
     """test/dax has bad blocks in persistent memory; here a disk refuses to read one."""
     disk = make_simdisk(size="64M")
     server = make_engine_server("mapped-msync", UNDISTURBED, disk=disk)
@@ -166,8 +195,10 @@ def test_clear_a_bad_block(make_engine_server, make_simdisk, holds_wal):
     disk.fail_reads(server.wal_dir / segment, offset)
     said = refusal(server)
     assert segment in said and "Input/output error" in said
+    assert ("Input/output error" in said.split("redo done")[0]) == holds_wal
 
-    follow(server, "Clear a bad block", FILE=f"pg_wal/{segment}")
+    follow(server, "Clear a bad block", FILE=f"pg_wal/{segment}", NEW=work / "new")
+    follow(server, START)
     assert row_count(server) == (ROWS if holds_wal else 2 * ROWS)
     assert ("walspeed_salvage" in server.log_text()) == holds_wal
 

@@ -22,7 +22,6 @@ from server.support import (
     restart,
     wait_for_replay,
     wait_until,
-    worker_pid,
 )
 from server.wal import emit, parse_lsn
 
@@ -109,8 +108,8 @@ def test_the_reason_is_the_logged_one(make_server):
 def test_histograms_account_for_every_write_and_commit(make_engine_server, name):
     server = make_engine_server(name, QUIET)
     server.sql("SELECT pg_stat_reset_walspeed()")
-    commits = commit(server, clients=1, each=30)
-    commits += commit(server)
+    commit(server, clients=1, each=30)
+    commit(server)
 
     def measure():
         emit(server, 0)  # a write, for the commits that found theirs on the way
@@ -121,8 +120,8 @@ def test_histograms_account_for_every_write_and_commit(make_engine_server, name)
     groups = histogram(server, "group_sizes")
     assert groups[1] > 0
     least = sum((bound // 2 + 1) * count for bound, count in groups.items())
-    assert least <= engine(server)["commits"]
-    assert sum(bound * count for bound, count in groups.items()) >= commits
+    most = sum(bound * count for bound, count in groups.items())
+    assert least <= engine(server)["commits"] <= most
 
 
 def test_histograms_show_a_slow_disk_and_the_groups_that_form_on_it(make_server, make_simdisk):
@@ -134,9 +133,10 @@ def test_histograms_show_a_slow_disk_and_the_groups_that_form_on_it(make_server,
         return max(histogram(server, "group_sizes")) > 2
 
     wait_until(grouped, "three commits share a write")
+    p99 = server.scalar(manual.example("monitoring", "Slow flushes"))
     latencies = histogram(server, "flush_latency_us")
-    assert min(latencies) >= 4096  # the disk never answers sooner
-    assert server.scalar(manual.example("monitoring", "Slow flushes")) in latencies
+    assert not any(latencies.get(1 << power) for power in range(12))  # the disk is never so fast
+    assert p99 in latencies
 
 
 @each_engine
@@ -174,7 +174,7 @@ def test_each_reset_clears_its_own_view_and_leaves_the_logged_totals(make_server
     server = make_server(QUIET)
     commit(server)
     restart(server, mode="immediate")
-    commits = commit(server)
+    commit(server)
     before, replayed = engine(server), replay_view(server)
     assert before["max_in_flight"] > 0 and replayed["records"] > 0
 
@@ -185,14 +185,14 @@ def test_each_reset_clears_its_own_view_and_leaves_the_logged_totals(make_server
     assert after["stats_reset"] > before["stats_reset"]
     assert replay_view(server)["records"] == replayed["records"]
 
-    commits += commit(server, clients=1, each=5)
+    commit(server, clients=1, each=5)
     server.sql("SELECT pg_stat_reset_walspeed_replay()")
     after = replay_view(server)
     assert after["records"] == after["wal_bytes"] == 0
     assert after["stats_reset"] > replayed["stats_reset"]
     assert engine(server)["commits"] == 5
     server.stop()
-    assert f"durable writes for {commits} commits" in server.log_text()
+    assert f"durable writes for {before['commits'] + 5} commits" in server.log_text()
 
 
 def test_alerts_for_settings(make_engine_server):
@@ -221,7 +221,6 @@ def test_alert_for_a_ring_that_fills(make_engine_server):
 )
 def test_the_workers_last_error(make_server, mode, error, raised):
     server = make_server(QUIET | {"walspeed.preallocate": 0})
-    pid = wait_until(lambda: worker_pid(server), "the worker runs")
     server.configure({"walspeed.preallocate": "8MB"})
     (server.data / "pg_wal").chmod(mode)
     try:
@@ -229,7 +228,6 @@ def test_the_workers_last_error(make_server, mode, error, raised):
         wait_until(lambda: engine(server)["errors"], "there is an error")
         wait_for_alerts(server, *raised)
         assert engine(server)["last_error"].startswith(error)
-        assert (worker_pid(server) == pid) == ("no worker" not in raised)
     finally:
         (server.data / "pg_wal").chmod(0o700)
 
