@@ -76,6 +76,7 @@ CREATE FUNCTION pg_stat_get_walspeed_replay(
     OUT wal_bytes bigint,
     OUT decoded_ahead bigint,
     OUT hints bigint,
+    OUT hints_repeated bigint,
     OUT async_reads bigint,
     OUT async_read_failures bigint,
     OUT stalls bigint,

@@ -41,6 +41,7 @@ WalspeedDepth walspeed_depth;
 static WalspeedDepthPolicy policy;
 static int64 sample_start_ns;
 static int64 stall_ns;
+static int64 stalls;
 
 static WalspeedReadMethod
 choose_method(void)
@@ -121,7 +122,7 @@ static void
 start_sample(int64 now_ns)
 {
 	sample_start_ns = now_ns;
-	stall_ns = 0;
+	stall_ns = stalls = 0;
 	walspeed_depth.reads = 0;
 	walspeed_depth.idle_ns = 0;
 	walspeed_depth.limited = false;
@@ -142,13 +143,16 @@ walspeed_depth_tick(int64 now_ns)
 		.stall_ns = stall_ns,
 		.reads = walspeed_depth.reads,
 		.limited = walspeed_depth.limited,
+		.stalls = stalls,
 	};
 
 	walspeed_depth.method = choose_method();
+	walspeed_depth.lost |= WALSPEED_FAULT(HINTS_LOST);
 
 	/* With no read ahead, a little waiting is proof enough. */
 	if (sample.busy_ns >= SAMPLE_NS || (policy.depth == 0 && stall_ns > SAMPLE_NS / 32))
 	{
+		walspeed_depth.lost |= walspeed_depth_reads_are_lost(&policy, &sample);
 		walspeed_depth_update(&policy, &sample, least_depth(), most_depth());
 		start_sample(now_ns);
 	}
@@ -179,6 +183,7 @@ walspeed_depth_waited(int64 since_ns)
 	if (now_ns - since_ns < STALL_NS || !slept_lately())
 		return;
 	stall_ns += now_ns - since_ns;
+	stalls++;
 	walspeed_replay_count(WALSPEED_REPLAY_STALLS, 1);
 	walspeed_replay_count(WALSPEED_REPLAY_STALL_TIME_US, (now_ns - since_ns) / NS_PER_US);
 	walspeed_depth_tick(now_ns);

@@ -14,6 +14,7 @@ typedef struct WalspeedDepth
 {
 	WalspeedReadMethod method;
 	int			depth;			/* reads started and not yet used, at most */
+	bool		lost;			/* the window's hints need repeating */
 
 	/* Evidence for the next decision. */
 	int64		reads;

@@ -17,12 +17,27 @@
 #define TOLERATED_STALL 0.02
 #define WORTHWHILE_GAIN 1.05
 #define REST_SAMPLES 4
+#define LOST_MIN_STALLS 4
+#define LOST_LEAD_SAMPLES 2
 
 /* "most" wins over "least". */
 void
 walspeed_depth_clamp(WalspeedDepthPolicy *policy, int least, int most)
 {
 	policy->depth = Min(Max(policy->depth, least), most);
+}
+
+/*
+ * Is redo asleep for page after page, although those were asked for several
+ * samples ago? Then the kernel has dropped them again. At the pace of single
+ * reads the next ones would wait as long, and be dropped in their turn.
+ */
+bool
+walspeed_depth_reads_are_lost(const WalspeedDepthPolicy *policy, const WalspeedDepthSample *sample)
+{
+	return sample->stall_ns > sample->busy_ns / 2 &&
+		sample->stalls >= Max(sample->reads / 4, LOST_MIN_STALLS) &&
+		policy->depth > sample->reads * LOST_LEAD_SAMPLES;
 }
 
 void
@@ -37,6 +52,11 @@ walspeed_depth_update(WalspeedDepthPolicy *policy, const WalspeedDepthSample *sa
 		policy->depth -= Max(policy->depth / 8, 1);
 	else if (policy->depth == 0)
 		policy->depth = FIRST_DEPTH;
+	else if (walspeed_depth_reads_are_lost(policy, sample))
+	{
+		policy->depth /= 2;
+		policy->rest = REST_SAMPLES;
+	}
 	else if (!sample->limited)
 	{
 		/* The supply of WAL was the limit, which says nothing about depth. */

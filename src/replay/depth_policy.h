@@ -15,6 +15,7 @@ typedef struct WalspeedDepthSample
 	int64		stall_ns;		/* asleep for a page */
 	int64		reads;
 	bool		limited;		/* the depth kept a read from starting */
+	int64		stalls;
 } WalspeedDepthSample;
 
 /* Starts as all zeros. */
@@ -27,6 +28,7 @@ typedef struct WalspeedDepthPolicy
 } WalspeedDepthPolicy;
 
 extern void walspeed_depth_clamp(WalspeedDepthPolicy *policy, int least, int most);
+extern bool walspeed_depth_reads_are_lost(const WalspeedDepthPolicy *policy, const WalspeedDepthSample *sample);
 extern void walspeed_depth_update(WalspeedDepthPolicy *policy, const WalspeedDepthSample *sample,
 								  int least, int most);
 

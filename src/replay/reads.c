@@ -135,13 +135,19 @@ hint(SMgrRelation file, const DecodedBkpBlock *block)
 	return true;
 }
 
+static bool
+exists(SMgrRelation file, const DecodedBkpBlock *block)
+{
+	return smgrexists(file, block->forknum) && block->blkno < smgrnblocks(file, block->forknum);
+}
+
 /* Returns whether a read was started. */
 static bool
 start_read(WalspeedSlot *slot, const DecodedBkpBlock *block, Buffer *entry)
 {
 	SMgrRelation file = smgropen(block->rlocator, INVALID_PROC_NUMBER);
 
-	if (!smgrexists(file, block->forknum) || block->blkno >= smgrnblocks(file, block->forknum))
+	if (!exists(file, block))
 	{
 		unreported.skip_new++;
 		return false;
@@ -255,6 +261,22 @@ walspeed_reads_examine(WalspeedSlot *slot)
 			slot->brings |= UINT64CONST(1) << id;
 	}
 	blocks_examined += slot->blocks;
+}
+
+void
+walspeed_reads_hint_again(const WalspeedSlot *slot)
+{
+	for (int id = 0; slot->hints > 0 && slot->brings >> id != 0; id++)
+	{
+		const DecodedBkpBlock *block = &slot->record->blocks[id];
+		SMgrRelation file;
+
+		if ((slot->brings >> id & 1) == 0 || overwrites(block))
+			continue;
+		file = smgropen(block->rlocator, INVALID_PROC_NUMBER);
+		if (exists(file, block) && smgrprefetch(file, block->forknum, block->blkno, 1))
+			walspeed_replay_count(WALSPEED_REPLAY_HINTS_REPEATED, 1);
+	}
 }
 
 void

@@ -18,6 +18,7 @@ const char *const walspeed_replay_counter_names[WALSPEED_NUM_REPLAY_COUNTERS] = 
 	[WALSPEED_REPLAY_WAL_BYTES] = "wal_bytes",
 	[WALSPEED_REPLAY_DECODED_AHEAD] = "decoded_ahead",
 	[WALSPEED_REPLAY_HINTS] = "hints",
+	[WALSPEED_REPLAY_HINTS_REPEATED] = "hints_repeated",
 	[WALSPEED_REPLAY_ASYNC_READS] = "async_reads",
 	[WALSPEED_REPLAY_ASYNC_READ_FAILURES] = "async_read_failures",
 	[WALSPEED_REPLAY_STALLS] = "stalls",

@@ -170,6 +170,14 @@ look_ahead(XLogReaderState *reader)
 	}
 }
 
+static pg_noinline void
+hint_again(void)
+{
+	for (uint64 i = retired; i < examined; i++)
+		walspeed_reads_hint_again(slot_at(i));
+	walspeed_depth.lost = false;
+}
+
 static inline void
 retire(XLogReaderState *reader)
 {
@@ -249,6 +257,8 @@ walspeed_window_next(XLogReaderState *reader, char **errmsg)
 	{
 		if (retired % RECORDS_PER_TICK == 0)
 			walspeed_replay_tick(walspeed_now_ns(), reader->EndRecPtr);
+		if (unlikely(walspeed_depth.lost))
+			hint_again();
 		look_ahead(reader);
 	}
 

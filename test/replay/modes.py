@@ -52,6 +52,7 @@ MODES = {
     "auto": Mode({}, HELPED, "async_reads"),
     "roomy": Mode({"shared_buffers": "128MB"}, DECODED),
     "hint": Mode(HINT, f"hints {HELPED}", "async_reads"),
+    "hints-lost": Mode(HINT | {"walspeed.debug_fault": "hints_lost"}, "hints_repeated"),
     "worker": Mode(ASYNC, f"async_reads {HELPED}", "hints"),
     "io_uring": Mode(ASYNC | URING, f"async_reads {HELPED}", "hints"),
     "sync": Mode(ASYNC | SYNC, "hints", "async_reads"),

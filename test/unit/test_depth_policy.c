@@ -21,7 +21,8 @@ run_on_device(int depth, int channels, int64 latency_ns)
 
 	return (WalspeedDepthSample)
 	{
-		SAMPLE_NS, reads * (page_ns - 10000), reads, depth > 0
+		SAMPLE_NS, reads * (page_ns - 10000), reads, depth > 0,
+			page_ns > 10000 ? Max(reads / Min(Max(depth, 1), channels), 1) : 0
 	};
 }
 
@@ -79,13 +80,33 @@ test_lack_of_wal_leaves_the_depth_alone(void **state)
 }
 
 static void
+test_pages_dropped_before_their_turn_shorten_the_lead(void **state)
+{
+	WalspeedDepthPolicy policy = {.depth = 1024};
+	WalspeedDepthSample sample = {SAMPLE_NS, SAMPLE_NS * 9 / 10, 40, true, 20};
+
+	assert_true(walspeed_depth_reads_are_lost(&policy, &sample));
+	walspeed_depth_update(&policy, &sample, 0, 1024);
+	assert_int_equal(policy.depth, 512);
+}
+
+static void
+test_one_slow_read_is_not_taken_for_dropped_pages(void **state)
+{
+	WalspeedDepthPolicy policy = {.depth = 1024};
+	WalspeedDepthSample sample = {4 * SAMPLE_NS, 4 * SAMPLE_NS - 1000, 2, true, 1};
+
+	assert_false(walspeed_depth_reads_are_lost(&policy, &sample));
+}
+
+static void
 test_limits_hold_whatever_is_measured(void **state)
 {
 	WalspeedDepthPolicy policy = {0};
 
 	for (int i = 0; i < TRIALS; i++)
 	{
-		WalspeedDepthSample sample = {draw(0, SAMPLE_NS), draw(0, 1) * draw(0, SAMPLE_NS), draw(0, 5000), draw(0, 1)};
+		WalspeedDepthSample sample = {draw(0, SAMPLE_NS), draw(0, 1) * draw(0, SAMPLE_NS), draw(0, 5000), draw(0, 1), draw(0, 100)};
 		int			least = draw(0, 1) * 16;
 		int			most = draw(0, 1024);
 
@@ -102,6 +123,8 @@ main(void)
 		cmocka_unit_test(test_saturated_device_gets_no_longer_queue),
 		cmocka_unit_test(test_cached_pages_end_up_with_no_reads_ahead),
 		cmocka_unit_test(test_lack_of_wal_leaves_the_depth_alone),
+		cmocka_unit_test(test_pages_dropped_before_their_turn_shorten_the_lead),
+		cmocka_unit_test(test_one_slow_read_is_not_taken_for_dropped_pages),
 		cmocka_unit_test(test_limits_hold_whatever_is_measured),
 	};
 
