@@ -23,17 +23,12 @@
 #include "walspeed/os/clock.h"
 #include "walspeed/seams.h"
 
-#define MEASURE_BUDGET_NS (150 * NS_PER_MS)
-
-/* A method displaces a preferred one only if it is clearly faster. */
-#define DISPLACE_PERCENT 80
-
 static WalspeedDevice device = {
 	.block_size = WALSPEED_DEFAULT_BLOCK_SIZE,
 	.needs_flush = "no file could be created there to examine it",
 };
 static const char *why_buffered;	/* NULL if direct writes are an option */
-static WalspeedMethod automatic = {WALSPEED_SYNC_FDATASYNC, false};
+static WalspeedMethod automatic = WALSPEED_UNMEASURED_METHOD;
 static StringInfo automatic_reason;
 static int64 measured_ns;
 
@@ -58,38 +53,19 @@ method_of(WalspeedSync sync, bool direct)
 	return method;
 }
 
-/*
- * Direct methods come first, because only they overlap well. open_direct is not
- * a candidate: where it is safe, the kernel sends no flush for the others either.
- */
-static int
-list_candidates(WalspeedTrial *trials)
-{
-	int			count = 0;
-
-	if (why_buffered == NULL)
-	{
-		trials[count++].method = method_of(WALSPEED_SYNC_FDATASYNC, true);
-		trials[count++].method = method_of(WALSPEED_SYNC_OPEN_DATASYNC, true);
-	}
-	if (!direct_io_requested())
-		trials[count++].method = method_of(WALSPEED_SYNC_FDATASYNC, false);
-	return count;
-}
-
 static void
 measure(const char *path)
 {
 	WalspeedTrial trials[WALSPEED_MAX_TRIALS];
-	int			count = list_candidates(trials);
-	int			best = 0;
+	int			count = walspeed_methods_candidates(trials, why_buffered == NULL, !direct_io_requested());
+	int			best;
 
 	if (count == 1)
 	{
 		appendStringInfoString(automatic_reason, "the only candidate");
 		return;
 	}
-	if (!walspeed_methods_measure(path, &device, trials, count, MEASURE_BUDGET_NS))
+	if (!walspeed_methods_measure(path, &device, trials, count, WALSPEED_STARTUP_BUDGET_NS))
 	{
 		appendStringInfo(automatic_reason, "the device could not be measured: %m");
 		return;
@@ -98,12 +74,11 @@ measure(const char *path)
 	appendStringInfoString(automatic_reason, "measured:");
 	for (int i = 0; i < count; i++)
 	{
-		if (trials[i].latency_ns * 100 < trials[best].latency_ns * DISPLACE_PERCENT)
-			best = i;
 		appendStringInfoString(automatic_reason, i > 0 ? ", " : " ");
 		append_method(automatic_reason, trials[i].method);
 		appendStringInfo(automatic_reason, " %d us", (int) (trials[i].latency_ns / NS_PER_US));
 	}
+	best = walspeed_methods_best(trials, count);
 	automatic = trials[best].method;
 	measured_ns = trials[best].latency_ns;
 }
@@ -129,11 +104,6 @@ walspeed_method_choose(const char *path, bool decoded)
 	device = walspeed_device_inspect(fd);
 	close(fd);
 
-	if (device.direct_io && device.block_size > XLOG_BLCKSZ)
-	{
-		device.direct_io = false;
-		device.needs_flush = "the device's blocks are larger than a WAL page";
-	}
 	if (!device.direct_io)
 		why_buffered = device.needs_flush;
 	else if (decoded && !direct_io_requested())

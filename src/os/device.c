@@ -25,8 +25,8 @@
 #define EXTENTS_PER_CALL 64
 
 /* Reads the first line of a queue attribute; a partition has its disk's. */
-static bool
-read_queue_attribute(const char *device, const char *name, char *value, size_t size)
+bool
+walspeed_device_attribute(const char *device, const char *name, char *value, size_t size)
 {
 	char		path[MAXPGPATH];
 	FILE	   *file;
@@ -44,8 +44,8 @@ read_queue_attribute(const char *device, const char *name, char *value, size_t s
 }
 
 /* True if the device, and every device that it is built on, says so. */
-static bool
-writes_through(const char *device)
+bool
+walspeed_device_writes_through(const char *device)
 {
 	char		path[MAXPGPATH];
 	char		mode[32];
@@ -53,7 +53,7 @@ writes_through(const char *device)
 	DIR		   *parts;
 	const struct dirent *part;
 
-	if (!read_queue_attribute(device, "write_cache", mode, sizeof(mode)) ||
+	if (!walspeed_device_attribute(device, "write_cache", mode, sizeof(mode)) ||
 		strcmp(mode, "write through\n") != 0)
 		return false;
 
@@ -66,7 +66,7 @@ writes_through(const char *device)
 		if (part->d_name[0] == '.')
 			continue;
 		snprintf(path, sizeof(path), "/sys/class/block/%s", part->d_name);
-		through = writes_through(path);
+		through = walspeed_device_writes_through(path);
 	}
 	closedir(parts);
 	return through;
@@ -138,7 +138,7 @@ walspeed_device_inspect(int fd)
 	 * Below the physical block, the device would read and rewrite neighbours.
 	 * Other file systems may do the same below their own block.
 	 */
-	if (read_queue_attribute(device, "physical_block_size", value, sizeof(value)))
+	if (walspeed_device_attribute(device, "physical_block_size", value, sizeof(value)))
 		result.block_size = Max(atoi(value), known_fs ? 512 : WALSPEED_DEFAULT_BLOCK_SIZE);
 	result.block_size = Max((int) result.block_size, alignment);
 
@@ -146,12 +146,18 @@ walspeed_device_inspect(int fd)
 		result.needs_flush = "the file system refuses O_DIRECT";
 	else if (!known_fs)
 		result.needs_flush = "only ext4 and XFS are known to overwrite in place";
-	else if (!writes_through(device))
+	else if (!walspeed_device_writes_through(device))
 		result.needs_flush = "the device has a volatile write cache, or does not say";
 	else if (alignment < 0)
 		result.needs_flush = "the kernel does not say whether O_DIRECT bypasses its cache";
 	else
 		result.needs_flush = why_not_in_place(fd, &st);
+
+	if (result.direct_io && result.block_size > XLOG_BLCKSZ)
+	{
+		result.direct_io = false;
+		result.needs_flush = "the device's blocks are larger than a WAL page";
+	}
 	return result;
 }
 

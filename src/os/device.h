@@ -26,6 +26,10 @@ typedef struct WalspeedDevice
 /* fd is an empty scratch file, open for reading and writing. */
 extern WalspeedDevice walspeed_device_inspect(int fd);
 
+/* "device" is a block device's directory in sysfs. */
+extern bool walspeed_device_attribute(const char *device, const char *name, char *value, size_t size);
+extern bool walspeed_device_writes_through(const char *device);
+
 /* Does syncfs() here cover every file, and report a failed write? */
 extern bool walspeed_syncfs_is_reliable(int fd);
 

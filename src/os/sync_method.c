@@ -15,10 +15,8 @@
 #include "walspeed/os/clock.h"
 #include "walspeed/os/sync_method.h"
 
-#define ROUNDS 15
-
-/* Each method has its own part of the file, so that none pays for another's cache. */
-#define TRIAL_BYTES (16 * 1024)
+/* A method displaces a preferred one only if it is clearly faster. */
+#define DISPLACE_PERCENT 80
 
 const char *
 walspeed_sync_name(WalspeedSync sync)
@@ -72,9 +70,17 @@ compare_samples(const void *a, const void *b)
 	return pg_cmp_s64(*(const int64 *) a, *(const int64 *) b);
 }
 
-/* Returns the time of one durable write, or -1. */
-static int64
-time_write(const char *path, WalspeedMethod method, size_t size, off_t offset)
+/* Sorts the samples. */
+int64
+walspeed_median(int64 *samples, int count)
+{
+	qsort(samples, count, sizeof(int64), compare_samples);
+	return samples[count / 2];
+}
+
+/* Returns the time of one durable write of zeros, or -1 with errno set. */
+int64
+walspeed_method_time(const char *path, WalspeedMethod method, size_t size, off_t offset)
 {
 	int			fd = open(path, walspeed_method_open_flags(method));
 	int64		start = walspeed_now_ns();
@@ -92,6 +98,36 @@ time_write(const char *path, WalspeedMethod method, size_t size, off_t offset)
 }
 
 /*
+ * The methods that may be chosen automatically, the preferred first.
+ *
+ * Direct methods come first, because only they overlap well. open_direct is not
+ * a candidate: where it is safe, the kernel sends no flush for the others either.
+ */
+int
+walspeed_methods_candidates(WalspeedTrial *trials, bool direct, bool buffered)
+{
+	int			count = 0;
+
+	if (direct)
+	{
+		trials[count++].method = (WalspeedMethod)
+		{
+			WALSPEED_SYNC_FDATASYNC, true
+		};
+		trials[count++].method = (WalspeedMethod)
+		{
+			WALSPEED_SYNC_OPEN_DATASYNC, true
+		};
+	}
+	if (buffered)
+		trials[count++].method = (WalspeedMethod)
+	{
+		WALSPEED_SYNC_FDATASYNC, false
+	};
+	return count;
+}
+
+/*
  * Times small overwrites of the scratch file at "path", the methods taking
  * turns. No write is begun that is likely to end after the budget.
  *
@@ -104,18 +140,18 @@ walspeed_methods_measure(const char *path, const WalspeedDevice *device,
 {
 	const WalspeedMethod fill = {WALSPEED_SYNC_FDATASYNC, trials[0].method.direct};
 	int64		deadline = walspeed_now_ns() + budget_ns;
-	int64		samples[WALSPEED_MAX_TRIALS][ROUNDS];
-	int64		last = time_write(path, fill, ntrials * TRIAL_BYTES, 0);
+	int64		samples[WALSPEED_MAX_TRIALS][WALSPEED_TRIAL_ROUNDS];
+	int64		last = walspeed_method_time(path, fill, ntrials * WALSPEED_TRIAL_BYTES, 0);
 	int			taken = 0;
 	int			rounds;
 
 	Assert(ntrials <= WALSPEED_MAX_TRIALS);
-	for (; last >= 0 && taken < ROUNDS * ntrials && walspeed_now_ns() + last < deadline; taken++)
+	for (; last >= 0 && taken < WALSPEED_TRIAL_ROUNDS * ntrials && walspeed_now_ns() + last < deadline; taken++)
 	{
 		int			i = taken % ntrials;
 		WalspeedMethod method = trials[i].method;
 
-		last = time_write(path, method, walspeed_method_block_size(method, device), i * TRIAL_BYTES);
+		last = walspeed_method_time(path, method, walspeed_method_block_size(method, device), i * WALSPEED_TRIAL_BYTES);
 		samples[i][taken / ntrials] = last;
 	}
 	if (last < 0)
@@ -128,9 +164,18 @@ walspeed_methods_measure(const char *path, const WalspeedDevice *device,
 	}
 
 	for (int i = 0; i < ntrials; i++)
-	{
-		qsort(samples[i], rounds, sizeof(int64), compare_samples);
-		trials[i].latency_ns = samples[i][rounds / 2];
-	}
+		trials[i].latency_ns = walspeed_median(samples[i], rounds);
 	return true;
+}
+
+/* Which of the measured candidates to use. */
+int
+walspeed_methods_best(const WalspeedTrial *trials, int ntrials)
+{
+	int			best = 0;
+
+	for (int i = 1; i < ntrials; i++)
+		if (trials[i].latency_ns * 100 < trials[best].latency_ns * DISPLACE_PERCENT)
+			best = i;
+	return best;
 }
