@@ -1,5 +1,6 @@
 # These are compiled into pg_walspeed too.
 walspeed_common_sources = files(
+  'commit/disk/group_policy.c',
   'commit/ring/fence.c',
   'commit/ring/file.c',
   'commit/ring/locate.c',
@@ -8,9 +9,11 @@ walspeed_common_sources = files(
   'commit/ring/replay.c',
   'commit/ring/ring_format.c',
   'commit/ring/verify.c',
+  'os/device.c',
   'os/file.c',
   'os/pmem.c',
   'os/pmem_sim.c',
+  'os/sync_method.c',
 )
 
 # No *_access.c is listed: the PostgreSQL file that it is named after includes it.
@@ -18,7 +21,6 @@ backend_sources += walspeed_common_sources + files(
   'commit/blank.c',
   'commit/choice.c',
   'commit/disk/disk.c',
-  'commit/disk/group_policy.c',
   'commit/disk/pipeline.c',
   'commit/disk/schedule.c',
   'commit/disk/writer.c',
@@ -48,9 +50,7 @@ backend_sources += walspeed_common_sources + files(
   'core/stats.c',
   'core/worker.c',
   'os/batch_write.c',
-  'os/device.c',
   'os/futex.c',
-  'os/sync_method.c',
   'replay/async.c',
   'replay/behind.c',
   'replay/cleaner.c',

@@ -1,6 +1,18 @@
+pg_walspeed_sources = files(
+  'pg_walspeed.c',
+  'probe/advice_policy.c',
+  'probe/json.c',
+  'probe/measure.c',
+  'probe/probe.c',
+  'probe/scratch.c',
+  'probe/storage.c',
+  'probe/text.c',
+  'ring_commands.c',
+)
+
 bin_targets += executable('pg_walspeed',
-  files('pg_walspeed.c', 'ring_commands.c') + walspeed_common_sources,
+  pg_walspeed_sources + walspeed_common_sources,
   c_args: ['-DFRONTEND'],
-  dependencies: [frontend_code],
+  dependencies: [frontend_code, thread_dep],
   kwargs: default_bin_args,
 )

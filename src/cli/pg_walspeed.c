@@ -13,6 +13,7 @@
 #include "common/file_perm.h"
 #include "common/logging.h"
 #include "getopt_long.h"
+#include "walspeed/cli/probe/probe.h"
 #include "walspeed/cli/ring_commands.h"
 
 typedef struct Command
@@ -34,23 +35,26 @@ static const char *progname;
 static void
 usage(void)
 {
-	printf("%s examines and drains the WAL ring of a stopped server.\n\n", progname);
+	printf("%s probes storage for WAL, and examines and drains the ring of a stopped server.\n\n", progname);
 	printf("Usage:\n");
+	printf("  %s probe   [--json] DIR\n", progname);
 	printf("  %s status  [-D DATADIR] [--ring FILE]\n", progname);
 	printf("  %s drain   [-D DATADIR] [--ring FILE]\n", progname);
 	printf("  %s discard [-D DATADIR] [--ring FILE] --force\n", progname);
 	printf("\nCommands:\n");
+	printf("  probe                  measure the storage under DIR, and advise on settings\n");
 	printf("  status                 say whether a ring must be drained; changes nothing\n");
 	printf("  drain                  copy the ring's WAL to pg_wal, so that stock can start\n");
 	printf("  discard                give up the commits of a lost or damaged ring\n");
 	printf("\nOptions:\n");
 	printf("  -D, --pgdata=DATADIR   data directory (default: PGDATA)\n");
 	printf("  -f, --force            confirm that commits may be lost\n");
+	printf("      --json             report the probe as JSON\n");
 	printf("      --ring=FILE        the ring, if it is not where the server left it\n");
 	printf("  -V, --version          output version information, then exit\n");
 	printf("  -?, --help             show this help, then exit\n");
 	printf("\nExit status:\n");
-	printf("  0  no ring needs to be drained, or none does any more\n");
+	printf("  0  the probe has reported; or no ring needs to be drained, or none does any more\n");
 	printf("  1  error\n");
 	printf("  2  a ring needs to be drained\n");
 	printf("  3  the server is running\n");
@@ -62,6 +66,27 @@ try_help(void)
 {
 	pg_log_error_hint("Try \"%s --help\" for more information.", progname);
 	exit(WALSPEED_EXIT_ERROR);
+}
+
+static void
+refuse_option(bool given, const char *command, const char *option)
+{
+	if (!given)
+		return;
+	pg_log_error("\"%s\" does not take %s", command, option);
+	try_help();
+}
+
+static const char *
+find_directory(int count, char **words)
+{
+	if (count == 0 || words[0][0] == '\0')
+		pg_log_error("no directory specified");
+	else if (count > 1)
+		pg_log_error("too many command-line arguments (first is \"%s\")", words[1]);
+	else
+		return words[0];
+	try_help();
 }
 
 static const Command *
@@ -109,12 +134,14 @@ main(int argc, char **argv)
 		{"pgdata", required_argument, NULL, 'D'},
 		{"force", no_argument, NULL, 'f'},
 		{"ring", required_argument, NULL, 1},
+		{"json", no_argument, NULL, 2},
 		{NULL, 0, NULL, 0}
 	};
-	const char *data_directory = getenv("PGDATA");
+	const char *data_directory = NULL;
 	const char *ring_path = NULL;
 	const Command *command;
 	bool		force = false;
+	bool		json = false;
 	int			option;
 
 	pg_logging_init(argv[0]);
@@ -141,6 +168,8 @@ main(int argc, char **argv)
 			force = true;
 		else if (option == 1 && optarg[0] != '\0')
 			ring_path = make_absolute_path(optarg);
+		else if (option == 2)
+			json = true;
 		else
 		{
 			if (option == 1)
@@ -148,17 +177,26 @@ main(int argc, char **argv)
 			try_help();
 		}
 	}
+
+	if (optind < argc && strcmp(argv[optind], "probe") == 0)
+	{
+		refuse_option(data_directory != NULL, "probe", "--pgdata");
+		refuse_option(ring_path != NULL, "probe", "--ring");
+		refuse_option(force, "probe", "--force");
+		walspeed_probe(find_directory(argc - optind - 1, argv + optind + 1), json);
+		return 0;
+	}
+
 	command = find_command(argc - optind, argv + optind);
+	if (data_directory == NULL)
+		data_directory = getenv("PGDATA");
 	if (data_directory == NULL || data_directory[0] == '\0')
 	{
 		pg_log_error("no data directory specified, and PGDATA is not set");
 		try_help();
 	}
-	if (force && !command->needs_force)
-	{
-		pg_log_error("\"%s\" does not take --force", command->name);
-		try_help();
-	}
+	refuse_option(json, command->name, "--json");
+	refuse_option(force && !command->needs_force, command->name, "--force");
 	if (command->needs_force && !force)
 	{
 		pg_log_error("discarding a ring loses commits, and can leave the cluster corrupt");

@@ -9,7 +9,7 @@ from server.ring.steps import ERROR, UNUSABLE, pg_walspeed, recovery_state
 
 
 def test_help_and_version(cluster):
-    for words in [["--help"], ["-?"], ["drain", "--help"]]:
+    for words in [["--help"], ["-?"], ["drain", "--help"], ["probe", "--help"]]:
         assert "Exit status:" in pg_walspeed(cluster, *words)
     for word in ["--version", "-V"]:
         assert pg_walspeed(cluster, word).startswith("pg_walspeed (PostgreSQL) 18")
@@ -25,6 +25,13 @@ def test_usage_errors(cluster):
         (["status", "-D", ""], "no data directory specified"),
         (["status", "--ring", ""], "no ring specified"),
         (["drain", "--force"], "does not take --force"),
+        (["status", "--json"], "does not take --json"),
+        (["probe"], "no directory specified"),
+        (["probe", ""], "no directory specified"),
+        (["probe", "data", "data"], "too many command-line arguments"),
+        (["probe", "-D", "data"], "does not take --pgdata"),
+        (["probe", "--ring", "ring", "data"], "does not take --ring"),
+        (["probe", "--force", "data"], "does not take --force"),
     ]:
         said = pg_walspeed(cluster, *words, expect=ERROR)
         assert complaint in said

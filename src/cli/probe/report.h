@@ -1,0 +1,19 @@
+/*-------------------------------------------------------------------------
+ *
+ * report.h
+ *	  The two forms of the probe's report, on standard output.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_PROBE_REPORT_H
+#define WALSPEED_PROBE_REPORT_H
+
+#include "walspeed/cli/probe/findings.h"
+
+extern void walspeed_report_text(const char *directory, const WalspeedFindings *findings);
+extern void walspeed_report_json(const char *directory, const WalspeedFindings *findings);
+
+/* Any bytes as a JSON string, which is also one harmless line on a terminal. Allocated. */
+extern char *walspeed_quote(const char *text);
+
+#endif							/* WALSPEED_PROBE_REPORT_H */
