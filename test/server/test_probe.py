@@ -119,7 +119,7 @@ def test_report_agrees_with_the_disk_and_with_a_server(
 
 @pytest.mark.parametrize("fs", ["btrfs", "ext4", pytest.param("xfs", marks=long)])
 def test_each_method_that_claims_to_flush_waits_for_the_disk(make_simdisk, fs):
-    # A floor that the disk enforces, so no load can break it. btrfs would skip a nameless file.
+    # A floor that the disk enforces, so no load can break it. It holds for a nameless file too.
     report = probe(make_simdisk(fs=fs, flush_us=3000).path)
     assert min(methods(report)[method]["latency_ns"] for method in FLUSHING) >= 3_000_000
     assert safe(report) == FLUSHING

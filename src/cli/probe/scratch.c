@@ -3,8 +3,8 @@
  * scratch.c
  *	  The one file that the probe writes.
  *
- * A file with no name cannot be left behind. But btrfs and others do not trouble
- * to make such a file durable, and their flushes would look free. So it is used
+ * A file with no name cannot be left behind. But under older kernels btrfs does
+ * not make such a file durable, and its flushes would look free. So one is used
  * only on file systems that are known to treat it as any other.
  *
  *-------------------------------------------------------------------------
