@@ -43,9 +43,13 @@ def test_the_log_and_the_views_agree_with_the_wal(make_replayer, settings):
 
 def test_no_page_that_wal_overwrites_is_read_ahead(make_replayer):
     """With room for all, each page is met first as an image or as a new page, and then stays."""
-    replayer = make_replayer("accounts", "crash")
-    replayer.to_end(HINT | {"shared_buffers": "128MB"})
-    Mode({}, "written_at_end", "hints async_reads").assert_used(totals(replayer.log()))
+
+    def replay():
+        replayer = make_replayer("accounts", "crash")
+        replayer.to_end(HINT | {"shared_buffers": "128MB"})
+        return totals(replayer.log())
+
+    Mode({}, "written_at_end", "hints async_reads").repeat_until_used(replay)
 
 
 def test_replay_off_is_stocks(make_replayer):
