@@ -11,6 +11,8 @@ from .dispatch import dispatch
 from .errors import FAILURES
 from .options import Options, add_bindir_arguments, bindirs, existing_directory, positive
 from .replay import command as replay
+from .study import command as study
+from .text import printable
 
 # The benchmark's own: setting them would move the server out of its scratch directory.
 _RESERVED = frozenset({"data_directory", "listen_addresses", "port", "unix_socket_directories"})
@@ -100,6 +102,15 @@ def _parser() -> argparse.ArgumentParser:
     _add_case_arguments(command, "cached or 'cold*'")
     _add_shared_arguments(command, rounds=replay.ROUNDS, seconds=replay.SECONDS)
     replay.add_arguments(command)
+
+    command = commands.add_parser(
+        "study",
+        help="measure everything on your own storage, and write a report with plots",
+        description="Write a report with plots, and JSON. Defaults are in parentheses.",
+        epilog="A part that cannot run is skipped. One that fails makes the exit status 1.",
+    )
+    command.set_defaults(action=study.run)
+    study.add_arguments(command)
     return parser
 
 
@@ -136,6 +147,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("walspeed-bench: interrupted", file=sys.stderr)
         return 128 + stopped.number
     except FAILURES as error:
-        print(f"walspeed-bench: {error}", file=sys.stderr)
+        print(f"walspeed-bench: {printable(error)}", file=sys.stderr)
         return 1
     return 0

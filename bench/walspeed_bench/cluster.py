@@ -65,7 +65,7 @@ def scratch_dir(parent: Path | None = None) -> Iterator[Path]:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _setting_text(value: object) -> str:
+def setting_text(value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     return str(value)
@@ -145,7 +145,7 @@ class Cluster:
         """Appends to postgresql.conf."""
         with (self.data / "postgresql.conf").open("a", encoding="utf-8") as conf:
             for name, value in settings.items():
-                text = _setting_text(value).replace("\\", "\\\\").replace("'", "''")
+                text = setting_text(value).replace("\\", "\\\\").replace("'", "''")
                 text = text.replace("\n", "\\n")
                 conf.write(f"{name} = '{text}'\n")
             conf.flush()
@@ -180,7 +180,7 @@ class Cluster:
         own = {"listen_addresses": "", "unix_socket_directories": socket_dir, "port": self.port}
         command: list[object] = [self.bindir / "postgres", "-D", self.data]
         for name, value in {**own, **(settings or {})}.items():
-            command += ["-c", f"{name}={_setting_text(value)}"]
+            command += ["-c", f"{name}={setting_text(value)}"]
         with self.log.open("ab") as log:
             self._log_start = log.tell()
             # In a session of its own, so that on Ctrl-C we decide how it stops.

@@ -25,10 +25,12 @@ def wal_position(cluster: Cluster) -> int:
 
 
 def since(before: Mapping[str, Any], after: Mapping[str, Any]) -> Counters:
-    return {
-        name: value - before[name] if type(value) in (int, float) and name not in _GAUGES else value
-        for name, value in after.items()
-    }
+    def moved(name: str, value: Any) -> Any:
+        if isinstance(value, list) and before[name]:  # a histogram
+            return [now - then for now, then in zip(value, before[name], strict=True)]
+        return value - before[name] if type(value) in (int, float) else value
+
+    return {name: value if name in _GAUGES else moved(name, value) for name, value in after.items()}
 
 
 def check(counters: Mapping[str, Any], engine: str, *, standby: bool = False) -> None:

@@ -11,6 +11,8 @@ from pathlib import Path
 from .cluster import as_server_user
 from .errors import BenchError
 
+MEMORY_FILE_SYSTEMS = ("tmpfs", "ramfs")
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -24,7 +26,7 @@ class Hardware:
 
     @property
     def disk_is_memory(self) -> bool:
-        return self.file_system in ("tmpfs", "ramfs")
+        return self.file_system in MEMORY_FILE_SYSTEMS
 
 
 def describe(directory: Path) -> Hardware:

@@ -1,0 +1,1 @@
+"""`walspeed-bench study`: every comparison on the user's own storage, as a report with plots."""
