@@ -102,9 +102,7 @@ def _figure(plot: Plot, chart: Chart, footer: str) -> Figure:
     note = "\n".join(textwrap.wrap(printable(footer), _FOOTER_CHARACTERS))
     footer_height = 0.16 * (note.count("\n") + 1) / figure.get_figheight()
     bottom = footer_height + (0.15 + 0.2 * math.ceil(len(names) / columns)) / figure.get_figheight()
-    figure.set_layout_engine(
-        "constrained", hspace=0.07, wspace=0.04, rect=(0, bottom, 1, 1 - bottom)
-    )
+    figure.set_layout_engine("constrained", h_pad=0.09, w_pad=0.12, rect=(0, bottom, 1, 1 - bottom))
     below.set_bbox_to_anchor((0, footer_height, 1, 1), figure.transFigure)
     figure.text(0.5, 0.008, note, ha="center", va="bottom", fontsize=7.5, color="#555555")
     return figure

@@ -10,7 +10,7 @@ from ..replay.workloads import share
 class Plan:
     quick: bool
     rounds: int
-    curve_rounds: int
+    curve_rounds: int  # fewer, for runs that are many or steady
     seconds: int
     duration_s: int  # of each run over time
     percent: int
@@ -35,7 +35,7 @@ FULL = Plan(
     clients=(1, 2, 4, 8, 16, 32, 64),
     scales=(5, 100),
     prepared_mb=(64, 256, 1024, 4096),
-    relation_kb=(8, 32, 128, 512, 2048, 8192, 32768),
+    relation_kb=(8, 32, 128, 512, 2048, 8192, 32768, 131072),
     standby_rate=7000,
 )
 QUICK = Plan(
@@ -48,6 +48,6 @@ QUICK = Plan(
     clients=(1, 4, 16, 64),
     scales=(5, 30),
     prepared_mb=(64, 256, 1024),
-    relation_kb=(8, 32, 128, 512, 2048, 8192),
+    relation_kb=(8, 64, 512, 2048, 8192, 32768),
     standby_rate=7000,
 )

@@ -1,6 +1,7 @@
 """Runs the parts of a study in turn. One that cannot run, or fails, does not lose the rest."""
 
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
@@ -85,6 +86,8 @@ def run(study: Study, parts: Sequence[Part], options: Options, save: Callable[[]
             except FAILURES as error:
                 outcome.status = "skipped" if isinstance(error, Unavailable) else "failed"
                 outcome.reason = str(error)
+            except Exception:  # a bug, which is no reason to lose hours of other parts
+                outcome.status, outcome.reason = "failed", traceback.format_exc()
             finally:
                 outcome.seconds = time.monotonic() - started
             reason = f": {outcome.reason}" if outcome.reason else ""

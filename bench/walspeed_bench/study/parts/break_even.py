@@ -10,7 +10,7 @@ from ...load_cases import ALWAYS_SYNC, ALWAYS_WAL, BETTER_BRANCH, BulkCase, NewT
 from ...stats import Goal, rotated
 from ..charts import Chart, Lines, Panel, Plot, Runs
 from ..lab import Lab, Trial
-from ..part import Part
+from ..part import WAL_ROOM_MB, Part
 from ..places import MAIN, Place
 from ..plan import Plan
 from ..results import Run
@@ -126,4 +126,5 @@ PART = Part(
     _trials,
     _measure,
     data_mb=lambda plan: 256,
+    wal_mb=lambda plan: 2 * WAL_ROOM_MB,  # for two servers
 )

@@ -50,7 +50,7 @@ def activity(stack: Sequence[str]) -> str:
 
 
 def _trials(plan: Plan, place: Place) -> Iterator[Trial]:
-    return turns(place, [STOCK, sides.native(place), RING], [{}], plan.curve_rounds)
+    return turns(place, [STOCK, sides.native(place), RING], [{}], plan.rounds)
 
 
 def _measure(lab: Lab, trial: Trial) -> Iterator[Run]:

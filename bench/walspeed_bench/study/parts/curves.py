@@ -57,6 +57,7 @@ def _trials(plan: Plan, place: Place) -> Iterator[Trial]:
 def _measure(lab: Lab, trial: Trial) -> Iterator[Run]:
     side, scale = lab.side(trial), trial.case["scale"]
     workload = _workload(scale, unlogged=trial.side == UNLOGGED)
+    # Spares are slow to make on the simulated disk, which also takes less WAL.
     written = workload if trial.place.kind != "simulated" else replace(workload, wal_mb_per_s=48)
     spares = spare_segments(written, lab.plan.seconds * len(lab.plan.clients))
     with lab.server(trial.place, side, workload, spares) as cluster:
