@@ -34,6 +34,7 @@ def move_wal(cluster, place):
     shell(cluster, "sync", "-f", place)
     shell(cluster, "rm", "-r", wal)
     shell(cluster, "ln", "-s", place, wal)
+    shell(cluster, "sync", cluster.data)
 
 
 def switch_on(cluster, name, memory):

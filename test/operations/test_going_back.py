@@ -27,6 +27,8 @@ from server.ring.steps import (
 )
 from walspeed_bench import builds
 
+REFUSAL = 'PANIC:  could not open file "pg_replslot/WAL-RING-NOT-DRAINED/state": No such file'
+
 
 def end(workload, ending):
     transfer(workload)
@@ -42,8 +44,7 @@ def assert_refused_with_no_change(server):
 
     before = state()
     said = refusal(server)
-    assert "PANIC" in said
-    assert "WAL-RING-NOT-DRAINED" in said
+    assert REFUSAL in said
     assert state() == before
 
 

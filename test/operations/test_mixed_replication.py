@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 from operations.steps import (
     ENGINES,
     assert_commits_under,
@@ -15,8 +16,10 @@ from operations.steps import (
 )
 from psycopg.conninfo import make_conninfo
 from rigs import tools
+from server.ring.steps import is_fenced, pg_walspeed
 from server.support import KEEP_WAL, alter_system, make_synchronous, promote, wait_for_replay
 from walspeed_bench import builds
+from walspeed_bench.cluster import ServerError
 
 
 def take_over(standby, workload):
@@ -28,6 +31,12 @@ def take_over(standby, workload):
     promote(standby)
     alter_system(standby, "synchronous_standby_names", None)
     audit(workload, standby)
+
+
+def rewind(target, source):
+    source.sql("CHECKPOINT")
+    server = make_conninfo(host=source.host, port=source.port, dbname="postgres")
+    target.tool("pg_rewind", "-D", target.data, "--source-server", server, "-R", "--no-sync")
 
 
 @cases(["build", "name"], *itertools.product(["stock", "independent"], ENGINES))
@@ -43,9 +52,23 @@ def test_failover_to_walspeed_and_back(make_cluster, work, memory, held, build, 
     assert_commits_under(ours, name)
 
     # Stock's own pg_rewind, which also brings it walspeed's settings.
-    ours.sql("CHECKPOINT")
-    source = make_conninfo(host=ours.host, port=ours.port, dbname="postgres")
-    theirs.tool("pg_rewind", "-D", theirs.data, "--source-server", source, "-R", "--no-sync")
+    rewind(theirs, ours)
     theirs.start()
     take_over(theirs, workload)
     assert "walspeed: engine" not in theirs.log_text()
+
+    # It can rewind what walspeed has left too, but not past a fence.
+    ours.bindir = theirs.bindir
+    if name.startswith("ring"):
+        ours.configure({"dynamic_shared_memory_type": "mmap"})  # or the PANIC would leak it
+        with pytest.raises(ServerError, match="WAL-RING-NOT-DRAINED"):
+            rewind(ours, theirs)
+        assert is_fenced(ours)
+    ours.bindir = builds.bindir("check")
+    pg_walspeed(ours, "drain")
+    ours.bindir = theirs.bindir
+    rewind(ours, theirs)
+    ours.start()
+    transfer(workload)
+    wait_for_replay(theirs, ours)
+    assert contents(ours) == contents(theirs)

@@ -8,9 +8,11 @@ import psycopg
 import pytest
 from operations.steps import (
     LOAD,
+    assert_commits_under,
     assert_engine,
     audit,
     contents,
+    crash_under_load,
     each_engine,
     start_workload,
     transfer,
@@ -20,7 +22,7 @@ from rigs.ledger import Violation
 from rigs.patroni import KEYS, PATIENT, Member
 from server.engines import EMULATION
 from server.processes import stop_if_idle, worker_stopped
-from server.ring.steps import is_fenced
+from server.ring.steps import fenced_ring, is_fenced
 from server.support import INSERT, committing, row_count, wait_for_replay, wait_until
 from walspeed_bench import builds
 
@@ -36,11 +38,12 @@ def answer(member, query):
 
 
 def wait_for_leader(member):
-    writable = "SELECT 1 WHERE NOT pg_is_in_recovery()"
-    wait_until(
-        lambda: member.etcd.get(f"{KEYS}/leader") == member.name and answer(member, writable),
-        f"{member.name} leads",
-    )
+    def leads():
+        member.relaunch_if_timed_out()
+        elected = member.etcd.get(f"{KEYS}/leader") == member.name
+        return elected and answer(member, "SELECT 1 WHERE NOT pg_is_in_recovery()")
+
+    wait_until(leads, f"{member.name} leads")
 
 
 def wait_for_standby(leader, standby, state="sync"):
@@ -54,39 +57,42 @@ def wait_for_standby(leader, standby, state="sync"):
         WHERE application_name = '{standby.name}' AND state = 'streaming' AND sync_state = '{state}'
     """
     wait_until(
-        lambda: answer(leader, streams)
-        and answer(standby, "SELECT 1 FROM pg_stat_wal_receiver")
-        and published(f"members/{standby.name}").get("state") == "running"
-        and (state != "sync" or published("sync").get("sync_standby") == standby.name),
+        lambda: published(f"members/{standby.name}").get("state") == "running"
+        and (state != "sync" or published("sync").get("sync_standby") == standby.name)
+        and answer(leader, streams)
+        and answer(standby, "SELECT 1 FROM pg_stat_wal_receiver"),
         f"{standby.name} is the {state} standby",
     )
 
 
+def install(member, name, memory, dcs=PATIENT):
+    """Configures the member for one of ENGINES, or for "stock"."""
+    kind, _, medium = name.partition("-")
+    device = memory / member.name if medium == "emulated" else member.work / "device"
+    parameters = EMULATION if medium == "emulated" else {}
+    if kind == "ring":
+        parameters = parameters | {"walspeed.ring_directory": device}
+    member.bindir = builds.bindir("stock" if name == "stock" else "check")
+    member.wal_dir = device if kind == "mapped" else None
+    member.install([kind] if medium else [], parameters, dcs)
+
+
 @pytest.fixture
 def make_pair(work, memory, held):
-    """make_pair(name, dcs): a leader, its standby and their workload, under one of ENGINES."""
+    """make_pair(name, dcs): a leader, its standby and their workload."""
 
     def make(name, dcs=PATIENT):
         etcd, password = Etcd(work / "etcd", held), secrets.token_hex()
-        leader, standby = (
-            Member(builds.bindir("check"), work / title, etcd, password, held) for title in "ab"
-        )
-        kind, _, medium = name.partition("-")
+        leader, standby = (Member(work / title, etcd, password, held) for title in "ab")
         for member in [leader, standby]:
-            device = memory / member.name if medium == "emulated" else member.work / "device"
-            parameters = EMULATION if medium == "emulated" else {}
-            if kind == "ring":
-                parameters = parameters | {"walspeed.ring_directory": device}
-            member.wal_dir = device if kind == "mapped" else None
-            member.install(kind, parameters, dcs)
-
+            install(member, name, memory, dcs)
         leader.launch()
         wait_for_leader(leader)
         standby.launch()
         wait_for_standby(leader, standby, "sync" if dcs.get("synchronous_mode", True) else "async")
-        leader.sql("CREATE EXTENSION walspeed")
         workload = start_workload(leader)
-        assert_engine(leader, name)
+        if name != "stock":
+            assert_commits_under(leader, name)
         return leader, standby, workload
 
     return make
@@ -102,6 +108,24 @@ def cut_off(leader):
         yield
 
 
+def end_lease(leader):
+    wait_until(lambda: leader.etcd.expire(f"{KEYS}/leader"), "the lease has ended")
+
+
+def switch_over(old, new):
+    old.patronictl("switchover", "--force", "--leader", old.name, "--candidate", new.name)
+    wait_for_leader(new)
+    wait_for_standby(new, old)
+    # Patroni has found out with pg_waldump that nothing follows the shutdown checkpoint.
+    assert "running pg_rewind" not in old.log_since_launch()
+
+
+def reinitialize(leader, member):
+    leader.patronictl("reinit", "--force", "walspeed", member.name)
+    wait_until(lambda: "bootstrapped from leader" in member.log_since_launch(), "it is copied")
+    wait_for_standby(leader, member)
+
+
 def fail_over(old, new, workload, name, *, expire=True):
     with workload.running(LOAD):
         workload.wait_for_commits(300)
@@ -110,7 +134,7 @@ def fail_over(old, new, workload, name, *, expire=True):
             old.kill()
     assert is_fenced(old) == name.startswith("ring")
     if expire:
-        wait_until(lambda: old.etcd.expire(f"{KEYS}/leader"), "the lease has ended")
+        end_lease(old)
     wait_for_leader(new)
     audit(workload, new)
 
@@ -159,7 +183,7 @@ def test_audit_notices_what_an_asynchronous_standby_loses(make_pair):
     with workload.running(LOAD), cut_off(old):
         workload.wait_for_commits(50)
         old.kill()
-    wait_until(lambda: old.etcd.expire(f"{KEYS}/leader"), "the lease has ended")
+    end_lease(old)
     wait_for_leader(new)
     with pytest.raises(Violation, match="acknowledged commits were lost"):
         audit(workload, new)
@@ -174,16 +198,53 @@ def test_standby_is_killed_then_reinitialized_then_switched_to(make_pair, name):
     wait_for_standby(first, second)
     assert_follows(first, second, workload, name)
 
-    first.patronictl("reinit", "--force", "walspeed", second.name)
-    wait_until(lambda: "bootstrapped from leader" in second.log_since_launch(), "it is copied")
-    wait_for_standby(first, second)
+    reinitialize(first, second)
     assert_follows(first, second, workload, name)
     assert ("set aside an undrained ring" in second.log_since_launch()) == name.startswith("ring")
 
-    first.patronictl("switchover", "--force", "--leader", first.name, "--candidate", second.name)
-    wait_for_leader(second)
-    wait_for_standby(second, first)
+    switch_over(first, second)
     audit(workload, second)
     assert_follows(second, first, workload, name)
-    # Patroni has found out with pg_waldump that nothing follows the shutdown checkpoint.
-    assert "running pg_rewind" not in first.log_since_launch()
+
+
+@pytest.mark.long
+def test_member_that_has_lost_its_ring_stays_down_until_it_is_reinitialized(make_pair):
+    old, new, workload = make_pair("ring-emulated")
+    crash_under_load(workload)
+    fenced_ring(old).path.unlink()
+    end_lease(old)
+    wait_for_leader(new)
+    audit(workload, new)
+
+    old.launch()
+    wait_until(lambda: old.log_since_launch().count("may hold commits") > 3, "it keeps refusing")
+    assert "database system is ready" not in old.log_since_launch()
+    assert is_fenced(old)  # pg_rewind would have removed it
+    reinitialize(new, old)
+    assert_follows(new, old, workload, "ring-emulated")
+
+
+@pytest.mark.long
+def test_rolling_switch_from_stock_and_back(make_pair, memory):
+    def swap(leader, standby, name):
+        standby.shut_down()
+        install(standby, name, memory)
+        standby.launch()
+        wait_for_standby(leader, standby)
+        transfer(workload)
+
+    first, second, workload = make_pair("stock")
+    swap(first, second, "ring-block")
+    switch_over(first, second)
+    audit(workload, second)
+    assert_commits_under(second, "ring-block")
+    swap(second, first, "ring-block")
+    assert_follows(second, first, workload, "ring-block")
+
+    swap(second, first, "stock")
+    switch_over(second, first)
+    audit(workload, first)
+    swap(first, second, "stock")
+    wait_for_replay(first, second)
+    assert contents(second) == contents(first)
+    assert "walspeed: engine" not in first.log_since_launch() + second.log_since_launch()

@@ -2,7 +2,7 @@
 
 import re
 
-from operations.steps import assert_commits_under, each_engine, switch_on
+from operations.steps import assert_engine, each_engine, switch_on
 from rigs import tools
 from server.ring.steps import shell
 from walspeed_bench import builds
@@ -50,8 +50,8 @@ def test_indexes_are_the_same_after_replay(make_cluster, memory, name):
     )
     switch_on(server, name, memory)
     server.start()
-    assert_commits_under(server, name)
-    server.sql("CREATE EXTENSION vector")
+    server.sql("CREATE EXTENSION walspeed; CREATE EXTENSION vector")
+    assert_engine(server, name)
     for method, options in INDEXES.items():
         server.sql(f"CREATE TABLE {method} (id int, v vector(8))")
         add_rows(server, method, 1, ROWS)

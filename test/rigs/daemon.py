@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from walspeed_bench.cluster import as_server_user
+from walspeed_bench.cluster import TIMEOUT_S, as_server_user
 
 LOOPBACK = "127.0.0.1"
 
@@ -44,6 +44,14 @@ class Daemon:
                 env=environment,
                 start_new_session=True,
             )
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self) -> None:
+        self._process.terminate()
+        self._process.wait(TIMEOUT_S)
 
     def kill(self) -> None:
         """Spares any child that has left the process group."""

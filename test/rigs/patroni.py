@@ -61,10 +61,8 @@ class _Adopted:
 class Member(Cluster):
     """Patroni and its server, on loopback. Both write to the log, and stop with `held`."""
 
-    def __init__(
-        self, bindir: Path, work: Path, etcd: Etcd, password: str, held: ExitStack
-    ) -> None:
-        super().__init__(bindir, work)
+    def __init__(self, work: Path, etcd: Etcd, password: str, held: ExitStack) -> None:
+        super().__init__(builds.bindir("check"), work)
         self.name = work.name
         self.host, self.port = LOOPBACK, reserve_port(held)
         self.etcd = etcd
@@ -74,9 +72,11 @@ class Member(Cluster):
         self._patroni: Daemon | None = None
         held.callback(self.kill)
 
-    def install(self, engine: str, parameters: Settings, dcs: Settings) -> None:
-        """Copies the engine's example files, and adds one with this member's places."""
-        for example in ["cluster"] if engine == "disk" else ["cluster", engine]:
+    def install(self, examples: list[str], parameters: Settings, dcs: Settings) -> None:
+        """Copies cluster.yml and these examples, and adds a file with this member's places."""
+        for file in self._files.iterdir():
+            file.unlink()
+        for example in ["cluster", *examples]:
             shutil.copyfile(EXAMPLES / f"{example}.yml", self._files / f"{example}.yml")
         address = f"{self.host}:{self.port}"
         wal = [{"waldir": self.wal_dir}]
@@ -113,6 +113,17 @@ class Member(Cluster):
             log=self.log,
             environment=bare_environment(self.work) | passwords,
         )
+
+    def relaunch_if_timed_out(self) -> None:
+        """Patroni exits if a statement of its bootstrap takes 2 s, and no setting changes that."""
+        exited = self._patroni and not self._patroni.running
+        if exited and "statement timeout" in self.log_since_launch():
+            self.launch()
+
+    def shut_down(self) -> None:
+        """Has Patroni stop its server and exit."""
+        if self._patroni:
+            self._patroni.stop()
 
     def log_since_launch(self) -> str:
         return self.log.read_bytes()[self._log_start :].decode(errors="replace")
