@@ -34,10 +34,37 @@ logged() {
 	}
 }
 
-# Unpacks PostgreSQL into the new directory $1.
+# The release that the patches are written for, as sha256sum would list its archive.
+major=18
+pin=$root/patches/postgresql.sha256
+pinned_release() { sed -E 's/.*postgresql-(.*)\.tar\.bz2$/\1/' "$pin"; }
+is_pinned_archive() { [[ $(sha256sum <"$1") == "$(cut -d ' ' -f 1 "$pin") "* ]]; }
+
+# Succeeds if the release $1 is earlier than $2.
+is_earlier() { ! printf '%s\n' "$2" "$1" | sort --version-sort --check=quiet; }
+
+# Prints the release, such as 18.6, that the archive $1 is named for inside. Nothing if none.
+archive_release() {
+	{ tar --list --force-local --file "$1" 2>/dev/null || true; } |
+		sed -nE 's|^postgresql-([0-9][0-9a-z.]*)/.*|\1|p; q'
+}
+
+# Prints the release of the source tree $1.
+source_release() { sed -nE "s/^  version: '(.*)',$/\1/p" "$1/meson.build"; }
+
+# Prints the release of the archive $1, which must be of our major version.
+require_archive() {
+	local release
+	[[ -f $1 ]] || die "there is no file \"$1\"; name PostgreSQL $major's release archive"
+	release=$(archive_release "$1")
+	[[ $release =~ ^$major\.[0-9]+$ ]] ||
+		die "\"$1\" is not a release archive of PostgreSQL $major${release:+: it holds $release}"
+	echo "$release"
+}
+
+# Unpacks the archive $1 into the directory $2.
 unpack_postgres() {
-	local archive
-	archive=$("$root/scripts/fetch-postgres")
-	mkdir -p "$1"
-	tar --extract --file "$archive" --directory "$1" --strip-components=1 --no-same-owner
+	mkdir -p "$2"
+	tar --extract --force-local --file "$1" --directory "$2" --strip-components=1 --no-same-owner ||
+		die "could not unpack \"$1\""
 }

@@ -1,31 +1,71 @@
-"""A patch that would need fuzz stops the build."""
+"""Obtaining PostgreSQL, applying the series to it, and editing the series."""
 
-import os
-import subprocess
-from pathlib import Path
+import pytest
+from build_scripts.releases import make_release, pin, replacing
 
-from walspeed_bench import builds
-
-ROOT = Path(__file__).parents[2]
+CHANGED_CONTEXT = replacing("contrib/meson.build", "subdir('unaccent')", "subdir('other')")
 
 
-def test_a_patch_whose_context_has_changed_is_refused(tmp_path):
-    [patch] = (ROOT / "patches").glob("0001-*.patch")
-    text = patch.read_text()
-    assert " subdir('unaccent')" in text
-    (tmp_path / patch.name).write_text(text.replace(" subdir('unaccent')", " subdir('other')"))
-    build = tmp_path / "build"
-    settings = {
-        "WALSPEED_BUILD_DIR": str(build),
-        "WALSPEED_PATCH_DIR": str(tmp_path),
-        "PG_TARBALL": "",
-    }
-    build.mkdir()
-    (build / "postgresql.tar.bz2").symlink_to(builds.build_dir() / "postgresql.tar.bz2")
+def test_a_patch_whose_context_has_changed_is_refused(checkout):
+    pin(checkout, make_release(checkout, "18.9", CHANGED_CONTEXT))
 
-    command = [ROOT / "scripts/prepare-source", "walspeed"]
-    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    said = checkout.run("scripts/prepare-source", "walspeed", fails=True)
 
-    assert done.returncode != 0
-    assert f"{patch.name} does not apply exactly" in done.stderr
-    assert not (build / "walspeed/source").exists()
+    assert "0001-Build-walspeed-into-the-server.patch does not apply exactly" in said
+    assert not (checkout.build / "walspeed/source").exists()
+
+
+def test_a_cached_archive_is_replaced_only_if_earlier_than_the_pinned_one(checkout):
+    earlier, pinned, later = (make_release(checkout, f"18.{minor}") for minor in (9, 10, 11))
+    pin(checkout, pinned)
+
+    for cached, used in ((earlier, pinned), (later, later)):
+        checkout.cached.write_bytes(cached.read_bytes())
+        checkout.run("scripts/fetch-postgres")
+        assert checkout.cached.read_bytes() == used.read_bytes()
+
+
+def test_a_download_must_match_the_pinned_checksum(checkout):
+    pin(checkout, make_release(checkout, "18.9"))
+    checkout.cached.unlink()
+    make_release(checkout, "18.9", CHANGED_CONTEXT)
+
+    assert "wrong SHA-256" in checkout.run("scripts/fetch-postgres", fails=True)
+    assert not checkout.cached.exists()
+
+
+def test_the_fallback_serves_when_there_is_no_download(checkout):
+    fallback = pin(checkout, make_release(checkout, "18.9")).rename(checkout.root / "fallback")
+    checkout.cached.unlink()
+
+    assert "pass PG_TARBALL=FILE" in checkout.run("scripts/fetch-postgres", fails=True)
+    checkout.run("scripts/fetch-postgres", PG_TARBALL_FALLBACK=fallback)
+    assert checkout.cached.read_bytes() == fallback.read_bytes()
+
+
+def test_editing_on_a_release_that_does_not_fit_advises_a_rebase(checkout):
+    pin(checkout, make_release(checkout, "18.9"))
+    later = make_release(checkout, "18.10", CHANGED_CONTEXT)
+
+    said = checkout.run("scripts/patches", "edit", fails=True, PG_TARBALL=later)
+
+    assert f"make patches-rebase TO='{checkout.cached}'" in said
+    assert not (checkout.build / "patchwork").exists()
+
+
+@pytest.mark.parametrize("changed_meanwhile", [False, True])
+def test_saving_writes_the_commits_back_unless_that_would_undo_a_change(
+    checkout, changed_meanwhile
+):
+    pin(checkout, make_release(checkout, "18.9"))
+    checkout.run("scripts/patches", "edit")
+    work = checkout.build / "patchwork"
+    CHANGED_CONTEXT(work)
+    checkout.git(work, "commit", "--all", "--message=One more")
+    if changed_meanwhile:
+        max(checkout.root.glob("patches/*.patch")).unlink()
+
+    said = checkout.run("scripts/patches", "save", fails=changed_meanwhile)
+
+    assert ("patches/ has changed" in said) == changed_meanwhile == work.exists()
+    assert any(checkout.root.glob("patches/*-One-more.patch")) != changed_meanwhile
