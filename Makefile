@@ -3,20 +3,21 @@
 # PREFIX              where install and install-stock put PostgreSQL
 # PG_TARBALL          a PostgreSQL 18 release archive to use instead of downloading one
 # MESON_OPTIONS       more options for PostgreSQL's build, such as -Dldap=enabled
+# TO, FROM            the releases for patches-rebase; see docs/patches.md
 # WALSPEED_BUILD_DIR  where everything is built
 # PYTEST_OPTIONS      more options for pytest, such as -k scrub
 
 # Values reach the scripts through the environment, so that they stay text.
-export PREFIX PG_TARBALL MESON_OPTIONS PYTEST_OPTIONS
+export PREFIX PG_TARBALL MESON_OPTIONS TO FROM PYTEST_OPTIONS
 
 .NOTPARALLEL:
-.PHONY: all stock release check-build demo install install-stock need-prefix deps-build \
-	deps-test deps-lint deps-long test test-long test-unit lint format patches-edit \
-	patches-save clean
+.PHONY: all stock release check-build demo install install-stock need-prefix deb deps-build \
+	deps-deb deps-test deps-lint deps-long test test-long test-unit lint format patches-edit \
+	patches-save patches-rebase clean
 
 all: deps-test stock release
 
-deps-build deps-test deps-lint deps-long:
+deps-build deps-deb deps-test deps-lint deps-long:
 	@scripts/install-deps $(@:deps-%=%)
 
 stock release: deps-build
@@ -37,6 +38,9 @@ install: need-prefix deps-build
 install-stock: need-prefix deps-build
 	@scripts/build stock "$$PREFIX"
 
+deb: deps-deb
+	@packaging/deb/build
+
 test-unit: check-build
 	@scripts/test unit
 
@@ -55,6 +59,9 @@ format: deps-lint check-build
 patches-edit patches-save: deps-build
 	@scripts/patches $(@:patches-%=%)
 
+patches-rebase: deps-build
+	@scripts/rebase-patches "$$TO" "$$FROM"
+
 # Keeps the archive, the Python packages, the guest and any patches that are open for editing.
 clean:
-	@cd "$$(scripts/build-dir)" && rm -rf stock walspeed install unit test-logs
+	@cd "$$(scripts/build-dir)" && rm -rf stock walspeed install deb unit test-logs
