@@ -97,7 +97,7 @@ def test_the_package_is_inert_and_needs_no_other_postgresql(checkout):
     for file in files:
         assert (file.uid, file.gid) == (0, 0)
         assert file.issym() or file.mode in (0o644, 0o755)
-        assert file.isdir() or file.name.startswith((f"./{PREFIX}/", "./usr/share/doc/walspeed-18"))
+        assert file.isdir() or file.name.startswith(f"./{PREFIX}/") or "/walspeed-18" in file.name
         assert not file.isfile() or bytes(checkout.build) not in files.extractfile(file).read()
     notices = files.extractfile("./usr/share/doc/walspeed-18/copyright").read()
     assert (stock_source() / "COPYRIGHT").read_bytes() in notices

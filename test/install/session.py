@@ -10,7 +10,7 @@ from walspeed_bench.cluster import as_server_user
 ROOT = Path(__file__).parents[2]
 
 EXTENSION = {
-    "Makefile": "MODULES = twice\ninclude $(shell pg_config --pgxs)\n",
+    "Makefile": "MODULES = twice\nPGXS := $(shell pg_config --pgxs)\ninclude $(PGXS)\n",
     "twice.c": """#include "postgres.h"
 #include "fmgr.h"
 PG_MODULE_MAGIC;
@@ -70,6 +70,8 @@ class Session:
             (self.home / name).write_text(text)
             (self.home / name).chmod(0o644)
         assert "ccache" not in self("make") + self("pg_config")
+        install = ["env", f"PATH={self.prefix}/bin:/usr/bin:/bin", "make", "-C", self.home]
+        self.host(*install, "install")
         assert f"{self.prefix}/lib/libpq.so.5" in self("ldd", self.prefix / "bin/pgbench")
 
         with self.server():
@@ -82,6 +84,7 @@ class Session:
             assert self.sql("CREATE EXTENSION citext; SELECT 'A'::citext = 'a'") == "t"
             noon = "timestamptz '2020-01-01 12:00Z' AT TIME ZONE 'Asia/Tokyo'"
             assert self.sql(f"SELECT {noon}") == "2020-01-01 21:00:00"
-            self.sql(f"CREATE FUNCTION twice(int) RETURNS int LANGUAGE C AS '{self.home}/twice'")
+            self.sql("CREATE FUNCTION twice(int) RETURNS int LANGUAGE C AS '$libdir/twice'")
             assert self.sql("SELECT twice(21)") == "42"
+        self.host(*install, "uninstall")
         assert "state: clear" in self("pg_walspeed", "status")
