@@ -47,7 +47,7 @@ def assemble(checkout, release="18.9", runpath=f"/{PREFIX}/lib", **options):
     code = "int PQlibVersion(), zlibVersion(); int main(){return PQlibVersion() + zlibVersion();}"
     compile_(code, "-w", library, "-lz", f"-Wl,-rpath,{runpath}", "-o", program)
     said = checkout.run("packaging/deb/assemble", stage, source, checkout.build, **options)
-    return said.strip()
+    return said.splitlines()[0]
 
 
 def test_the_revision_is_the_commits_time_in_a_clone_and_in_an_archive(checkout, tmp_path):

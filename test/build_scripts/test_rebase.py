@@ -120,6 +120,17 @@ def test_a_conflict_stops_it_with_nothing_changed_and_it_resumes(checkout, old):
     assert "subdir('waldo')\nsubdir('walspeed')\n" in merged
 
 
+def test_a_conflicting_patch_can_be_dropped_with_git(checkout, old):
+    new = make_release(checkout, "18.10", CLASH)
+    checkout.run(REBASE, new, fails=True)
+    checkout.git(checkout.build / "patchwork", "rebase", "--abort")
+    assert "conflicts with" in checkout.run(REBASE, fails=True)
+    checkout.git(checkout.build / "patchwork", "rebase", "--skip")
+
+    assert "0001 Build walspeed into the server: dropped" in checkout.run(REBASE)
+    assert not any(checkout.root.glob("patches/*-Build-walspeed-*"))
+
+
 def test_conflict_markers_are_not_saved(checkout, old):
     before = state(checkout)
     checkout.run(REBASE, make_release(checkout, "18.10", CLASH), fails=True)
