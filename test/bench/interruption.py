@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -17,9 +18,10 @@ def assert_sigterm_leaves_nothing(arguments, directory, server):
             while pid is None:
                 with pytest.raises(subprocess.TimeoutExpired):
                     bench.wait(0.1)
-                for file in directory.glob(f"{server}/postmaster.pid"):
-                    if "ready" in (text := file.read_text()):
-                        pid = text.split()[0]
+                with suppress(FileNotFoundError):  # servers come and go meanwhile
+                    for file in directory.glob(f"{server}/postmaster.pid"):
+                        if "ready" in (text := file.read_text()):
+                            pid = text.split()[0]
         finally:
             bench.terminate()
         assert "interrupted" in bench.stderr.read()

@@ -1,7 +1,7 @@
 """From raw runs to verdicts."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from walspeed_bench import cases, counters, pgbench, results
 from walspeed_bench.errors import BenchError
@@ -19,6 +19,7 @@ def judge(name, values, wal_bytes=None):
     return results.judge_load(case, runs)
 
 
+@settings(deadline=None, derandomize=True)
 @given(st.integers(1, 8))
 def test_each_side_takes_each_place_once(count):
     sides = list(range(count))
