@@ -33,7 +33,7 @@ bootstrap:
 postgresql:
   listen: 192.0.2.11:5432
   connect_address: 192.0.2.11:5432
-  bin_dir: /opt/walspeed/bin
+  bin_dir: /usr/lib/walspeed/18/bin
   data_dir: /var/lib/postgresql/walspeed
   pgpass: /var/lib/postgresql/patroni.pgpass
   authentication:

@@ -20,7 +20,7 @@ class Checkout:
         self.commands = parent / "commands"
         for directory in (self.root, self.build, self.mirror, self.commands):
             directory.mkdir()
-        for name in ("docs", "packaging", "patches", "scripts", "src"):
+        for name in ("docs", "examples", "packaging", "patches", "scripts", "src"):
             shutil.copytree(ROOT / name, self.root / name)
         for name in ("LICENSE", "Makefile", "README.md"):
             shutil.copy(ROOT / name, self.root)
