@@ -52,14 +52,16 @@ LANGUAGE C VOLATILE PARALLEL RESTRICTED;
 
 CREATE VIEW pg_stat_walspeed AS SELECT * FROM pg_stat_get_walspeed();
 
+-- Qualified, or another role's function on bigint[] in this schema would be preferred.
 CREATE VIEW pg_stat_walspeed_histogram AS
     SELECT h.histogram,
-           CASE WHEN b.n < cardinality(h.counts) THEN 1::bigint << (b.n::integer - 1) END AS up_to,
+           CASE WHEN b.n < pg_catalog.cardinality(h.counts)
+                THEN 1::bigint << (b.n::integer - 1) END AS up_to,
            b.count
     FROM pg_stat_get_walspeed() s,
          LATERAL (VALUES ('group_sizes', s.group_sizes),
                          ('flush_latency_us', s.flush_latency_us)) h (histogram, counts),
-         unnest(h.counts) WITH ORDINALITY b (count, n);
+         pg_catalog.unnest(h.counts) WITH ORDINALITY b (count, n);
 
 REVOKE ALL ON FUNCTION pg_stat_get_walspeed() FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION pg_stat_get_walspeed() TO pg_read_all_stats;

@@ -80,6 +80,19 @@ def test_monitors_read_and_only_superusers_reset(make_server):
                     connection.execute(f"SELECT * FROM {source}")
 
 
+def test_the_views_call_no_function_that_was_in_their_schema_first(make_server):
+    server = make_server()
+    server.sql("""
+        DROP EXTENSION walspeed;
+        CREATE FUNCTION cardinality(bigint[]) RETURNS int RETURN 0;
+        CREATE FUNCTION unnest(bigint[]) RETURNS SETOF bigint LANGUAGE sql AS 'SELECT 0::bigint';
+        CREATE EXTENSION walspeed;
+        DROP FUNCTION public.cardinality, public.unnest CASCADE
+    """)
+    assert server.sql("SELECT extname FROM pg_extension WHERE extname = 'walspeed'")
+    assert server.sql("TABLE pg_stat_walspeed_histogram")
+
+
 def test_the_manual_has_every_column(make_server):
     query = "SELECT attname FROM pg_attribute WHERE attrelid = ANY (%s::regclass[])"
     columns = [name for (name,) in make_server().sql(query, [VIEWS])]
