@@ -1,6 +1,8 @@
 """Turns Ctrl-C and its kin into an exception, so that servers and mounts are cleaned up."""
 
 import signal
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TypeVar
@@ -8,6 +10,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_RETRY_S = 0.05
 
 
 class Interrupted(BaseException):
@@ -26,12 +29,28 @@ def _raise(number: int, _frame: object) -> None:
 def raising() -> Iterator[None]:
     """Within this, a signal that would end the program raises Interrupted."""
     previous = {number: signal.getsignal(number) for number in _SIGNALS}
-    for number, handler in previous.items():
-        if handler != signal.SIG_IGN:  # as SIGHUP is under nohup
-            signal.signal(number, _raise)
+    report = sys.unraisablehook
+
+    def arm() -> None:
+        for number, handler in previous.items():
+            if handler != signal.SIG_IGN:  # as SIGHUP is under nohup
+                signal.signal(number, _raise)
+
+    def retry(lost: "sys.UnraisableHookArgs") -> None:
+        """Python discards an exception that is raised in a finalizer."""
+        if isinstance(lost.exc_value, Interrupted):
+            arm()
+            again = [threading.get_ident(), lost.exc_value.number]
+            threading.Timer(_RETRY_S, signal.pthread_kill, again).start()
+        else:
+            report(lost)
+
+    sys.unraisablehook = retry
+    arm()
     try:
         yield
     finally:
+        sys.unraisablehook = report
         for number, handler in previous.items():
             signal.signal(number, handler)
 

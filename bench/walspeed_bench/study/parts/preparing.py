@@ -63,6 +63,15 @@ def _await_segments(cluster: Cluster, count: int) -> None:
         time.sleep(5 * _POLL_S)
 
 
+def _await_count(cluster: Cluster, count: int) -> None:
+    """A segment is counted once its name has been synced, which is after it can be seen."""
+    deadline = time.monotonic() + TIMEOUT_S
+    while (found := counters.read(cluster))["segments_preallocated"] < count:
+        if time.monotonic() > deadline:
+            raise BenchError(f"the segments were not made ahead: pg_stat_walspeed shows {found}")
+        time.sleep(5 * _POLL_S)
+
+
 def _start(lab: Lab, trial: Trial, side: Side, segments_ahead: int = 0) -> Run:
     with lab.restored(trial.place, side, INSERTS, spares=0) as cluster:
         launched = time.monotonic()
@@ -76,11 +85,11 @@ def _start(lab: Lab, trial: Trial, side: Side, segments_ahead: int = 0) -> Run:
             figures["background_s"] = time.monotonic() - committed
             figures["background_cpu_s"] = max(0, _cpu_seconds(cluster) - figures["startup_cpu_s"])
         identify(cluster, side)
+        if segments_ahead:
+            _await_count(cluster, segments_ahead)
         found = counters.read(cluster) if side.engine else None
         cluster.stop()
     check(found, side, trial.place)
-    if found and found["segments_preallocated"] < segments_ahead:
-        raise BenchError(f"the segments were not made ahead: pg_stat_walspeed shows {found}")
     if ("creating ring" in cluster.log_text()) != (side.name == NEW_RING):
         raise cluster.error("a ring must be created at its first start, and only then")
     return trial.run(side, figures, found)
