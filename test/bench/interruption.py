@@ -20,7 +20,7 @@ def assert_sigterm_leaves_nothing(arguments, directory, server):
                     bench.wait(0.1)
                 with suppress(FileNotFoundError):  # servers come and go meanwhile
                     for file in directory.glob(f"{server}/postmaster.pid"):
-                        if "ready" in (text := file.read_text()):
+                        if "ready" in (text := file.read_text(errors="replace")):
                             pid = text.split()[0]
         finally:
             bench.terminate()

@@ -71,7 +71,7 @@ def install(member, name, memory, dcs=PATIENT):
     device = memory / member.name if medium == "emulated" else member.work / "device"
     parameters = EMULATION if medium == "emulated" else {}
     if kind == "ring":
-        parameters = parameters | {"walspeed.ring_directory": device}
+        parameters = parameters | {"walspeed.ring_directory": device, "walspeed.ring_size": "64MB"}
     member.bindir = builds.bindir("stock" if name == "stock" else "check")
     member.wal_dir = device if kind == "mapped" else None
     member.install([kind] if medium else [], parameters, dcs)
