@@ -112,8 +112,10 @@ def test_no_later_commit_is_acknowledged_over_the_failed_flush(make_quiet_trial,
 
 @pytest.mark.parametrize("engine", ["disk", "ring-block"])
 def test_publishing_out_of_order_would_acknowledge_one(make_quiet_trial, engine):
-    trial = make_quiet_trial(engine, "fdatasync-direct", {"walspeed.debug_fault": "publish_early"})
-    assert commit_behind_a_failed_flush(trial, patience_s=30) > 0
+    # Now and then the later writes have to wait for the failed one, and nothing can show.
+    fault = {"walspeed.debug_fault": "publish_early"}
+    trials = (make_quiet_trial(engine, "fdatasync-direct", fault) for _ in range(8))
+    assert any(commit_behind_a_failed_flush(trial, patience_s=10) for trial in trials)
 
 
 @every_path

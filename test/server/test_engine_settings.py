@@ -25,6 +25,7 @@ from server.wal import Wal, emit, parse_lsn
 from walspeed_bench.cluster import ServerError
 
 RING_COLUMNS = {"ring_bytes", "ring_used_bytes", "drained_lsn"}
+ERROR_COLUMNS = {"last_error", "last_error_time"}
 METHODS = {
     "mapped-emulated": ("emulated", "cache_flush"),
     "mapped-msync": ("block", "msync"),
@@ -44,7 +45,7 @@ def test_view_and_log_say_what_runs(make_engine_server, name):
     assert name.startswith(row["engine"])
     assert (row["medium"], row["sync_method"]) == METHODS[name]
     nulls = {column for column, value in row.items() if value is None}
-    assert nulls == (RING_COLUMNS if row["engine"] == "mapped" else set())
+    assert nulls == ERROR_COLUMNS | (RING_COLUMNS if row["engine"] == "mapped" else set())
     assert f"walspeed: engine {row['engine']} (set by walspeed.engine)" in server.log_text()
     warning = "WARNING:  walspeed: persistent memory is emulated, so commits are not durable"
     assert (warning in server.log_text()) == (row["medium"] == "emulated")

@@ -50,7 +50,12 @@ def test_stock_engine_uses_none_of_the_disk_engine(make_server):
     server = make_server({"walspeed.engine": "stock", "walspeed.preallocate": 8})
     commit(server)
     emit(server, 3 * MB)
-    assert {name: value for name, value in engine(server).items() if value} == {"engine": "stock"}
+    row = engine(server)
+    shown = {
+        name for name, value in row.items() if (any(value) if isinstance(value, list) else value)
+    }
+    assert shown == {"engine", "engine_reason", "durable_lsn", "stats_reset"}
+    assert row["engine"] == "stock"
     assert worker_pid(server) is None
 
 
