@@ -187,8 +187,12 @@ write_frame(WalspeedRingCursor end)
 	pg_atomic_monotonic_advance_u64(&walspeed_stats->max_in_flight, in_flight);
 }
 
-bool
-walspeed_append_write(XLogRecPtr upto, XLogRecPtr ready)
+/*
+ * With "helps", a caller whose WAL is already in flight writes the next frame
+ * instead of sleeping, if a full one is wanted.
+ */
+static bool
+append(XLogRecPtr upto, XLogRecPtr ready, bool helps)
 {
 	const WalspeedRingHeader *header = &walspeed_ring->header;
 	bool		wrote = false;
@@ -209,7 +213,7 @@ walspeed_append_write(XLogRecPtr upto, XLogRecPtr ready)
 			SpinLockRelease(&walspeed_ring->mutex);
 			break;
 		}
-		if (upto <= at.lsn)
+		if (upto <= at.lsn && !(helps && queue->wanted >= at.lsn + WALSPEED_RING_MAX_PAYLOAD))
 		{
 			while (flight_of(ticket)->end.lsn < upto)
 				ticket++;
@@ -240,8 +244,15 @@ walspeed_append_write(XLogRecPtr upto, XLogRecPtr ready)
 	return wrote;
 }
 
+/* The WAL writer alone would hold a bulk load to one frame a round trip. */
+bool
+walspeed_append_write(XLogRecPtr upto, XLogRecPtr ready)
+{
+	return append(upto, ready, walspeed_medium == WALSPEED_MEDIUM_BLOCK);
+}
+
 void
 walspeed_append_flush(XLogRecPtr upto, XLogRecPtr ready)
 {
-	(void) walspeed_append_write(upto, ready - upto <= WALSPEED_RIDE_ALONG_BYTES ? ready : upto);
+	(void) append(upto, ready - upto <= WALSPEED_RIDE_ALONG_BYTES ? ready : upto, false);
 }
