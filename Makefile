@@ -6,9 +6,10 @@
 # TO, FROM            the releases for patches-rebase; see docs/patches.md
 # WALSPEED_BUILD_DIR  where everything is built
 # PYTEST_OPTIONS      more options for pytest, such as -k scrub
+# PART, RESUME        which of test-long to run; see docs/testing.md
 
 # Values reach the scripts through the environment, so that they stay text.
-export PREFIX PG_TARBALL MESON_OPTIONS TO FROM PYTEST_OPTIONS
+export PREFIX PG_TARBALL MESON_OPTIONS TO FROM PYTEST_OPTIONS PART RESUME
 
 .NOTPARALLEL:
 .PHONY: all stock release check-build demo install install-stock need-prefix deb deps-build \
@@ -64,4 +65,4 @@ patches-rebase: deps-build
 
 # Keeps the archive, the Python packages, the guest and any patches that are open for editing.
 clean:
-	@cd "$$(scripts/build-dir)" && rm -rf stock walspeed install deb unit test-logs
+	@cd "$$(scripts/build-dir)" && rm -rf stock walspeed install deb unit test-logs test-long
