@@ -45,8 +45,16 @@ extern Size walspeed_shmem_size(void);
 extern void walspeed_shmem_init(void);
 extern void walspeed_startup(const ControlFileData *control);
 
-/* core/worker.c */
-pg_noreturn extern void walspeed_worker_main(Datum arg);
+/* core/helpers.c */
+struct BackgroundWorker;
+struct RegisteredBgWorker;
+pg_noreturn extern void walspeed_helper_main(Datum number);
+extern int	walspeed_worker_slots(void);
+extern int	walspeed_locking_backends(void);
+extern bool walspeed_worker_is_helper(const struct BackgroundWorker *worker);
+extern bool walspeed_worker_may_start(struct RegisteredBgWorker *rw);
+extern bool walspeed_worker_exited(struct RegisteredBgWorker *rw);
+extern void walspeed_worker_crashed(struct RegisteredBgWorker *rw);
 
 /* commit/engine.c */
 extern void walspeed_arm(TimeLineID tli);
@@ -102,10 +110,6 @@ extern void walspeed_close_stale_files(void);
 /* replay/fetch.c */
 extern bool walspeed_fetch_take(const char *name, const char *path);
 extern void walspeed_fetch_restored(const char *name, const char *restart_name);
-
-/* replay/helpers.c */
-pg_noreturn extern void walspeed_helper_main(Datum helper);
-extern void walspeed_worker_crashed(const char *function_name);
 
 /* replay/pages.c */
 extern Buffer walspeed_redo_find(const RelFileLocator *file, ForkNumber fork,

@@ -16,13 +16,42 @@
 #include "walspeed/commit/ring/attach.h"
 #include "walspeed/commit/segment.h"
 #include "walspeed/core/commit_waits.h"
+#include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
-#include "walspeed/core/worker.h"
 #include "walspeed/os/pmem_sim.h"
+#include "walspeed/replay/cleaner.h"
+#include "walspeed/replay/decoder.h"
 #include "walspeed/replay/replay.h"
 #include "walspeed/seams.h"
 #include "walspeed/skip/skip.h"
+
+static const WalspeedRole roles[WALSPEED_NUM_ROLES] = {
+	[WALSPEED_WORKER] = {
+		.name = "walspeed worker",
+		.wait_event = "WalspeedWorkerMain",
+		.count = walspeed_engine_workers,
+		.begin = walspeed_engine_begin_work,
+		.work = walspeed_engine_work,
+	},
+	[WALSPEED_DECODER] = {
+		.name = "walspeed decoder",
+		.wait_event = "WalspeedDecoderMain",
+		.on_demand = true,
+		.count = walspeed_replay_helpers_of_a_kind,
+		.begin = walspeed_decoder_begin,
+		.work = walspeed_decoder_work,
+	},
+	[WALSPEED_CLEANER] = {
+		.name = "walspeed cleaner",
+		.wait_event = "WalspeedCleanerMain",
+		.on_demand = true,
+		.opens_relations = true,
+		.count = walspeed_replay_helpers_of_a_kind,
+		.begin = walspeed_cleaner_begin,
+		.work = walspeed_cleaner_work,
+	},
+};
 
 /*
  * "postgres -C" gets this far and through walspeed_shmem_size(), perhaps beside
@@ -32,8 +61,8 @@ void
 walspeed_init(void)
 {
 	walspeed_settings_define();
-	if (walspeed_engine_select())
-		walspeed_worker_register(walspeed_engine_work);
+	walspeed_engine_select();
+	walspeed_helpers_register(roles);
 }
 
 Size
@@ -41,7 +70,7 @@ walspeed_shmem_size(void)
 {
 	Size		size = walspeed_stats_shmem_size();
 
-	size = add_size(size, walspeed_worker_shmem_size());
+	size = add_size(size, walspeed_helpers_shmem_size());
 	size = add_size(size, walspeed_commit_waits_shmem_size());
 	size = add_size(size, walspeed_skip_shmem_size());
 	size = add_size(size, walspeed_segment_shmem_size());
@@ -55,7 +84,7 @@ void
 walspeed_shmem_init(void)
 {
 	walspeed_stats_shmem_init();
-	walspeed_worker_shmem_init();
+	walspeed_helpers_shmem_init();
 	walspeed_commit_waits_shmem_init();
 	walspeed_skip_shmem_init();
 	walspeed_segment_shmem_init();

@@ -27,7 +27,7 @@ static const char *reason;
 static const char *why_not_mapped;
 static bool storage_examined;
 
-bool
+void
 walspeed_engine_select(void)
 {
 	static const WalspeedEngine *const engines[] = {
@@ -54,7 +54,6 @@ walspeed_engine_select(void)
 		reason = "chosen automatically";
 		walspeed_engine = &walspeed_disk_engine;
 	}
-	return walspeed_engine != NULL;
 }
 
 static bool

@@ -8,8 +8,8 @@
 #ifndef WALSPEED_CHOICE_H
 #define WALSPEED_CHOICE_H
 
-/* Returns whether an engine will be in force. Touches no file. */
-extern bool walspeed_engine_select(void);
+/* Touches no file. */
+extern void walspeed_engine_select(void);
 
 /* The choice is final only once the storage has been examined, in the second. */
 extern Size walspeed_choice_shmem_size(void);

@@ -80,6 +80,18 @@ walspeed_engine_bypasses_cache(void)
 	return walspeed_engine && !walspeed_engine->fill_files && walspeed_engine->method(&block_size).direct;
 }
 
+int
+walspeed_engine_workers(void)
+{
+	return walspeed_engine ? 1 : 0;
+}
+
+void
+walspeed_engine_begin_work(void)
+{
+	walspeed_report_own_errors(&walspeed_stats->report);
+}
+
 /* The worker's job. */
 long
 walspeed_engine_work(void)

@@ -106,6 +106,8 @@ extern const WalspeedEngine *walspeed_engine;
 
 extern Size walspeed_engine_shmem_size(void);
 extern void walspeed_engine_shmem_init(void);
+extern int	walspeed_engine_workers(void);
+extern void walspeed_engine_begin_work(void);
 extern long walspeed_engine_work(void);
 extern bool walspeed_engine_is_committing(void);
 extern int	walspeed_engine_commit_delay(void);

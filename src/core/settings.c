@@ -52,6 +52,7 @@ static const struct config_enum_entry replay_reads_options[] = {
 };
 
 #ifdef USE_INJECTION_POINTS
+bool		walspeed_debug_helpers = true;
 int			walspeed_debug_fault = WALSPEED_FAULT_NONE;
 
 static const struct config_enum_entry fault_options[] = {
@@ -235,6 +236,12 @@ walspeed_settings_define(void)
 							   &walspeed_pmem_sim_directory,
 							   "",
 							   PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
+	DefineCustomBoolVariable("walspeed.debug_helpers",
+							 "Runs walspeed's background processes.",
+							 "With \"off\", for tests, there are none; the default is \"on\".",
+							 &walspeed_debug_helpers,
+							 true,
+							 PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
 	DefineCustomEnumVariable("walspeed.debug_fault",
 							 "Leaves out one protection, for testing the tests.",
 							 "Any value but \"none\" can lose data.",

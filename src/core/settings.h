@@ -68,6 +68,14 @@ extern int	walspeed_debug_fault;
 #define WALSPEED_FAULT(name) false
 #endif
 
+/* A test build can do without helpers, whatever the fault, to show that none is needed. */
+#ifdef USE_INJECTION_POINTS
+extern bool walspeed_debug_helpers;
+#define WALSPEED_HELPERS_ALLOWED walspeed_debug_helpers
+#else
+#define WALSPEED_HELPERS_ALLOWED true
+#endif
+
 /* PostgreSQL's settings that walspeed tunes unless the operator has set them. */
 typedef enum WalspeedTunable
 {

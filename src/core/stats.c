@@ -13,8 +13,8 @@
 #include "port/pg_bitutils.h"
 #include "storage/shmem.h"
 #include "utils/wait_event.h"
+#include "walspeed/core/helpers.h"
 #include "walspeed/core/stats.h"
-#include "walspeed/core/worker.h"
 #include "walspeed/os/clock.h"
 
 StaticAssertDecl(WALSPEED_NUM_COUNTERS <= WALSPEED_MAX_COUNTERS, "a report must hold every counter");
@@ -130,7 +130,7 @@ walspeed_stall_begin(void)
 void
 walspeed_stall_end(void)
 {
-	if (--stall_depth > 0 || walspeed_am_worker)
+	if (--stall_depth > 0 || walspeed_am_helper(WALSPEED_WORKER))
 		return;
 	walspeed_count(WALSPEED_STALLS, 1);
 	walspeed_count(WALSPEED_STALL_TIME_US, (walspeed_now_ns() - stall_began_ns) / NS_PER_US);

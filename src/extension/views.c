@@ -23,10 +23,9 @@
 #include "walspeed/commit/choice.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/medium.h"
+#include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
-#include "walspeed/core/worker.h"
-#include "walspeed/replay/helpers.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/skip/skip.h"
 
@@ -124,7 +123,7 @@ set_engine(Row *row)
 	set_column(row, "sync_method", TEXTOID, CStringGetTextDatum(walspeed_sync_name(method.sync)));
 	set_column(row, "direct_io", BOOLOID, BoolGetDatum(method.direct));
 	set_column(row, "block_size", INT4OID, Int32GetDatum(block_size));
-	set_column(row, "worker_running", BOOLOID, BoolGetDatum(walspeed_worker_is_running()));
+	set_column(row, "worker_running", BOOLOID, BoolGetDatum(walspeed_helpers_running(WALSPEED_WORKER) > 0));
 }
 
 static void
@@ -182,10 +181,7 @@ pg_stat_get_walspeed_replay(PG_FUNCTION_ARGS)
 	Row			row = null_row(fcinfo);
 	WalspeedReplayStats *stats = walspeed_replay_stats;
 	WalspeedReading reading;
-	int			helpers = 0;
-
-	for (int i = 0; i < WALSPEED_NUM_HELPERS; i++)
-		helpers += walspeed_helper_is_running(i);
+	int			helpers = walspeed_helpers_running(WALSPEED_DECODER) + walspeed_helpers_running(WALSPEED_CLEANER);
 
 	set_column(&row, "replay", BOOLOID, BoolGetDatum(walspeed_replay_enabled));
 	set_column(&row, "active", BOOLOID, BoolGetDatum(stats->active));

@@ -14,12 +14,12 @@
 #include "pgstat.h"
 #include "storage/shmem.h"
 #include "utils/pgstat_internal.h"
+#include "walspeed/core/helpers.h"
 #include "walspeed/replay/behind.h"
 #include "walspeed/replay/cleaner.h"
-#include "walspeed/replay/helpers.h"
+#include "walspeed/replay/dirty.h"
 #include "walspeed/replay/prefault.h"
 #include "walspeed/replay/stats.h"
-#include "walspeed/replay/dirty.h"
 #include "walspeed/seams.h"
 
 #define BATCH 256
@@ -102,6 +102,12 @@ free_buffers(int wanted)
 	pgstat_count_io_op(IOOBJECT_RELATION, IOCONTEXT_NORMAL, IOOP_EVICT, freed, 0);
 	walspeed_replay_count(WALSPEED_REPLAY_BUFFERS_FREED, freed);
 	return freed > 0;
+}
+
+void
+walspeed_cleaner_begin(void)
+{
+	walspeed_report_own_errors(&walspeed_replay_stats->report);
 }
 
 long

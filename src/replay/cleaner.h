@@ -10,6 +10,7 @@
 
 extern Size walspeed_cleaner_shmem_size(void);
 extern void walspeed_cleaner_shmem_init(void);
+extern void walspeed_cleaner_begin(void);
 extern long walspeed_cleaner_work(void);
 
 /* In the startup process. */

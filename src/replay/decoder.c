@@ -17,9 +17,10 @@
 #include "access/xlog_internal.h"
 #include "storage/fd.h"
 #include "storage/shmem.h"
+#include "walspeed/core/helpers.h"
 #include "walspeed/os/futex.h"
 #include "walspeed/replay/decoder.h"
-#include "walspeed/replay/helpers.h"
+#include "walspeed/replay/stats.h"
 #include "walspeed/replay/wal_file.h"
 #include "walspeed/seams.h"
 
@@ -45,10 +46,12 @@ walspeed_decoder_shmem_init(void)
 	bool		found;
 
 	walspeed_decoder = ShmemInitStruct("walspeed decoder", sizeof(WalspeedDecoder), &found);
+	pg_atomic_init_u32(&walspeed_decoder->started, 0);
+	pg_atomic_init_u32(&walspeed_decoder->adopted, 0);
 	walspeed_decoder_reset();
 }
 
-/* No decoder may be running, and none of its records in use. */
+/* No adopted decoder may be running, and none of its records in use. */
 void
 walspeed_decoder_reset(void)
 {
@@ -199,12 +202,23 @@ open_file(const WalspeedGrant *grant)
 		status.st_dev == grant->device && status.st_ino == grant->inode;
 }
 
+void
+walspeed_decoder_begin(void)
+{
+	walspeed_report_own_errors(&walspeed_replay_stats->report);
+	pg_atomic_fetch_add_u32(&walspeed_decoder->started, 1);
+}
+
 long
 walspeed_decoder_work(void)
 {
-	uint32		number = pg_atomic_read_membarrier_u32(&walspeed_decoder->granted);
+	uint32		number;
 	WalspeedGrant grant;
 
+	/* Pairs with the write in adopt_decoder(), which follows the reset. */
+	if (pg_atomic_read_membarrier_u32(&walspeed_decoder->adopted) != pg_atomic_read_u32(&walspeed_decoder->started))
+		return -1;
+	number = pg_atomic_read_membarrier_u32(&walspeed_decoder->granted);
 	if (number == pg_atomic_read_u32(&walspeed_decoder->finished))
 		return -1;
 	grant = walspeed_decoder->grant;

@@ -9,7 +9,9 @@
  * stock reader then continues after the last record that was taken, so that it is
  * the one to meet whatever stopped the decoder.
  *
- * There is one grant at a time, and each counter has one writer.
+ * There is one grant at a time, and each counter has one writer. A new decoder
+ * touches nothing else until it is adopted, since its predecessor's records may
+ * still be in use.
  *
  *-------------------------------------------------------------------------
  */
@@ -43,6 +45,7 @@ typedef struct WalspeedGrant
 typedef struct WalspeedDecoder
 {
 	/* Written by the startup process. */
+	pg_atomic_uint32 adopted;	/* the decoder that the rest is set up for */
 	WalspeedGrant grant;
 	pg_atomic_uint32 granted;	/* the number of that grant */
 	pg_atomic_uint32 revoked;	/* the last grant given up */
@@ -52,6 +55,7 @@ typedef struct WalspeedDecoder
 	/* Written by the decoder. */
 	pg_atomic_uint64 produced pg_attribute_aligned(PG_CACHE_LINE_SIZE);
 	pg_atomic_uint32 finished;	/* the last grant done; written after produced */
+	pg_atomic_uint32 started;	/* decoders so far */
 	uint64		next_first;		/* the first record of the grant after it */
 	pg_atomic_uint64 wake_at;	/* it sleeps until so many are released */
 
@@ -64,6 +68,7 @@ extern WalspeedDecoder *walspeed_decoder;
 
 extern void walspeed_decoder_shmem_init(void);
 extern void walspeed_decoder_reset(void);
+extern void walspeed_decoder_begin(void);
 extern long walspeed_decoder_work(void);
 
 static inline bool

@@ -29,9 +29,9 @@
 #include "storage/shmem.h"
 #include "utils/memutils.h"
 #include "utils/wait_event.h"
+#include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/batch_write.h"
-#include "walspeed/replay/helpers.h"
 #include "walspeed/replay/dirty.h"
 #include "walspeed/replay/warm.h"
 #include "walspeed/seams.h"
@@ -164,7 +164,7 @@ hold(const WalspeedPage *page)
 
 	if (!(pg_atomic_read_u32(&desc->state) & BM_DIRTY) || !walspeed_pool_pin(page))
 		return false;
-	if ((AmBackgroundWorkerProcess() && walspeed_helper_must_stop()) ||
+	if ((walspeed_am_helper(WALSPEED_CLEANER) && walspeed_helper_must_stop()) ||
 		!LWLockConditionalAcquire(BufferDescriptorGetContentLock(desc), LW_SHARED))
 	{
 		ReleaseBuffer(page->buffer);

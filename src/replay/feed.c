@@ -12,10 +12,10 @@
 
 #include <sys/stat.h>
 
+#include "walspeed/core/helpers.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/futex.h"
 #include "walspeed/replay/feed.h"
-#include "walspeed/replay/helpers.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/replay/wal_file.h"
 
@@ -56,6 +56,29 @@ publish_released(void)
 		walspeed_helper_wake(WALSPEED_DECODER);
 }
 
+/*
+ * Starts afresh if the decoder is a new one, which the postmaster starts only
+ * once the last has gone. Returns false if it is too early for that.
+ */
+static bool
+adopt_decoder(void)
+{
+	uint32		started = pg_atomic_read_u32(&walspeed_decoder->started);
+
+	Assert(!walspeed_feed_on);
+	if (started == pg_atomic_read_u32(&walspeed_decoder->adopted))
+		return true;
+	if (in_use > 0)
+		return false;
+	walspeed_decoder_reset();
+	grant_number = 0;
+	available = taken = released = 0;
+
+	/* Pairs with the read in walspeed_decoder_work(). */
+	pg_atomic_write_membarrier_u32(&walspeed_decoder->adopted, started);
+	return true;
+}
+
 /* The stock reader has just read a record. Hands over, if that is worth it. */
 void
 walspeed_feed_offer(XLogReaderState *reader)
@@ -68,7 +91,7 @@ walspeed_feed_offer(XLogReaderState *reader)
 
 	/* Whatever comes of this, the next try is some way off. */
 	no_offer_before = reader->NextRecPtr + MIN_GRANT / 4;
-	if (!walspeed_helper_is_running(WALSPEED_DECODER) ||
+	if (walspeed_helpers_running(WALSPEED_DECODER) == 0 || !adopt_decoder() ||
 		pg_atomic_read_membarrier_u32(&walspeed_decoder->finished) != grant_number ||
 		fstat(file->fd, &status) != 0)
 		return;
@@ -181,18 +204,6 @@ walspeed_feed_release(void)
 	/* Records that were skipped make this lag, which is safe. */
 	if (++released % RELEASE_RECORDS == 0)
 		publish_released();
-}
-
-/* Prepares for a new decoder, the last having gone. False if it is too early. */
-bool
-walspeed_feed_reset(void)
-{
-	if (walspeed_feed_on || in_use > 0)
-		return false;
-	walspeed_decoder_reset();
-	grant_number = 0;
-	available = taken = released = 0;
-	return true;
 }
 
 void

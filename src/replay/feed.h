@@ -23,7 +23,6 @@ extern void walspeed_feed_offer(XLogReaderState *reader);
 extern DecodedXLogRecord *walspeed_feed_next(XLogReaderState *reader, bool wait);
 extern void walspeed_feed_release(void);
 extern void walspeed_feed_stop(void);
-extern bool walspeed_feed_reset(void);
 extern void walspeed_feed_report(void);
 
 #endif							/* WALSPEED_REPLAY_FEED_H */

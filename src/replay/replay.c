@@ -17,7 +17,6 @@
  * behind.c      writing ahead of the final checkpoint; dirty.c does all writes
  * data_sync.c   syncing the data directory beside redo
  * fetch.c       restoring segments from the archive ahead
- * helpers.c     the life of the helpers
  * progress.c    the log
  *
  * docs/replay.md has the design.
@@ -28,21 +27,23 @@
 
 #include "access/xlog_internal.h"
 #include "access/xlogrecovery.h"
+#include "miscadmin.h"
 #include "storage/shmem.h"
+#include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
+#include "walspeed/os/cpu.h"
 #include "walspeed/replay/behind.h"
 #include "walspeed/replay/cleaner.h"
 #include "walspeed/replay/data_sync.h"
 #include "walspeed/replay/decoder.h"
 #include "walspeed/replay/depth.h"
+#include "walspeed/replay/dirty.h"
 #include "walspeed/replay/fetch.h"
-#include "walspeed/replay/helpers.h"
 #include "walspeed/replay/pages.h"
 #include "walspeed/replay/progress.h"
 #include "walspeed/replay/reads.h"
 #include "walspeed/replay/replay.h"
 #include "walspeed/replay/window.h"
-#include "walspeed/replay/dirty.h"
 #include "walspeed/seams.h"
 
 bool		walspeed_redoing;
@@ -50,7 +51,7 @@ bool		walspeed_redoing;
 Size
 walspeed_replay_shmem_size(void)
 {
-	return sizeof(WalspeedReplayStats) + walspeed_helpers_shmem_size() +
+	return sizeof(WalspeedReplayStats) +
 		walspeed_cleaner_shmem_size() + walspeed_dirty_shmem_size() +
 		walspeed_data_sync_shmem_size() + (walspeed_replay_enabled ? sizeof(WalspeedDecoder) : 0);
 }
@@ -59,12 +60,45 @@ void
 walspeed_replay_shmem_init(void)
 {
 	walspeed_replay_stats_shmem_init();
-	walspeed_helpers_shmem_init();
 	walspeed_cleaner_shmem_init();
 	walspeed_dirty_shmem_init();
 	walspeed_data_sync_shmem_init();
 	if (walspeed_replay_enabled)
 		walspeed_decoder_shmem_init();
+}
+
+/* How many decoders there may be, and how many cleaners. */
+int
+walspeed_replay_helpers_of_a_kind(void)
+{
+	return walspeed_replay_enabled ? 1 : 0;
+}
+
+/* Returns the outcome, in words for the log. */
+static const char *
+summon_helpers(void)
+{
+	if (!IsUnderPostmaster)
+		return "no helpers in single-user mode";
+	if (!WALSPEED_HELPERS_ALLOWED)
+		return "no helpers, as walspeed.debug_helpers is off";
+
+	/*
+	 * A crash of the startup process stops the server, but a helper's
+	 * restarts it. If some WAL made a helper crash, that would go on for
+	 * ever.
+	 */
+	if (walspeed_helper_caused_restart(WALSPEED_DECODER) || walspeed_helper_caused_restart(WALSPEED_CLEANER))
+	{
+		walspeed_report_error(&walspeed_replay_stats->report, "a helper crashed, so replay runs without helpers");
+		return "no helpers, because one crashed";
+	}
+
+	walspeed_helper_summon(WALSPEED_CLEANER);
+	if (walspeed_cpu_count() < 2)
+		return "a cleaner, and no processor for a decoder";
+	walspeed_helper_summon(WALSPEED_DECODER);
+	return "a cleaner and a decoder";
 }
 
 static const char *
@@ -93,7 +127,7 @@ walspeed_replay_begin(XLogRecPtr lsn)
 		return;
 	}
 
-	helpers = walspeed_helpers_begin();
+	helpers = summon_helpers();
 	walspeed_pages_begin();
 	walspeed_reads_begin();
 	walspeed_depth_begin();
@@ -114,7 +148,6 @@ walspeed_replay_tick(int64 now_ns, XLogRecPtr lsn)
 	walspeed_cleaner_set_write_behind(!StandbyMode && recoveryTarget == RECOVERY_TARGET_UNSET);
 	walspeed_window_report();
 	walspeed_depth_tick(now_ns);
-	walspeed_helpers_tick(now_ns);
 	walspeed_fetch_tick();
 	walspeed_progress_tick(now_ns, lsn);
 }
@@ -140,7 +173,8 @@ walspeed_replay_end(bool reached_target)
 	walspeed_window_report();
 	walspeed_replay_stats->active = walspeed_redoing = false;
 	walspeed_fetch_end();
-	walspeed_helpers_end();
+	walspeed_helper_dismiss(WALSPEED_DECODER);
+	walspeed_helper_dismiss(WALSPEED_CLEANER);
 	walspeed_depth_end();
 	walspeed_reads_end();
 	walspeed_pages_end();

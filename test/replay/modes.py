@@ -13,7 +13,7 @@ ASYNC = {"walspeed.replay_reads": "async", "io_max_concurrency": 16}
 DIRECT = {"debug_io_direct": "data"}
 URING = {"io_method": "io_uring"}
 SYNC = {"io_method": "sync"}
-NO_SLOT = {"max_worker_processes": 0}
+NO_HELPERS = {"walspeed.debug_helpers": False}
 NO_IMAGES = {"full_page_writes": False}
 OFF = {"walspeed.replay": False}
 
@@ -60,7 +60,7 @@ MODES = {
     "direct-io_uring": Mode(DIRECT | ASYNC | URING, f"async_reads {HELPED}", "hints"),
     "direct-sync": Mode(DIRECT | ASYNC | SYNC, HELPED, "hints async_reads"),
     "tiny": Mode(ASYNC | {"shared_buffers": "128kB"}, DECODED),
-    "no-slot": Mode(ASYNC | NO_SLOT, "async_reads written_by_startup", HELPED),
+    "no-helpers": Mode(ASYNC | NO_HELPERS, "async_reads written_by_startup", HELPED),
     "few-files": Mode(ASYNC | {"max_files_per_process": 64}, f"async_reads {HELPED}"),
     "no-prefetch": Mode(ASYNC | {"recovery_prefetch": False}, HELPED, "hints async_reads"),
     "no-depth": Mode(HINT | {"maintenance_io_concurrency": 0}, HELPED, "hints async_reads"),

@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import time
 
 import pytest
 from replay.modes import ASYNC, HAS_DECODER, long
@@ -56,14 +55,7 @@ def test_a_terminated_helper_is_started_again(held, finish_as_stock, title):
     replayer.release(2)  # so that it has work in hand
     os.kill(pid, signal.SIGTERM)
     wait_until(lambda: pid not in children(replayer.cluster, title), "it has exited")
-
-    # Only redo starts it, so redo must go on, slowly enough for the WAL to last.
-    for _ in replayer.history.segments():
-        if children(replayer.cluster, title):
-            break
-        replayer.release(1)
-        time.sleep(1)
-    assert children(replayer.cluster, title)
+    pid_of(replayer.cluster, title)
     finish_as_stock(replayer)
     assert replayer.log().count("redo starts at") == 1
 

@@ -101,7 +101,7 @@ def expected_at_end(once, make_replayer):
         ("images", "worker", "check", 0),
         ("no-images", "direct-io_uring", "check", 0),
         ("no-images", "tiny", "check", 0),
-        *(long("no-images", mode, "check", 0) for mode in ["hint", "worker", "sync", "no-slot"]),
+        *(long("no-images", mode, "check", 0) for mode in ["hint", "worker", "sync", "no-helpers"]),
         *(long("images", mode, "check", 0) for mode in ["roomy", "io_uring", "direct-worker"]),
         *(long(name, "auto", "release", 1) for name in [*MAIN, "no-checksums"]),
         *(long(name, "io_uring", "release", 2) for name in MAIN),

@@ -13,7 +13,7 @@ WRITE_PATHS: dict[str, Settings] = {
 
 FLUSHING_PATHS = [name for name in WRITE_PATHS if name != "open_direct"]
 
-NO_WORKER: Settings = {"max_worker_processes": 0}
+NO_WORKER: Settings = {"walspeed.debug_helpers": False}
 
 # The WAL writer stands in for the worker, and sleeps: a few small commits stay in the ring.
 UNDRAINED: Settings = {**NO_WORKER, "wal_writer_delay": "10s"}

@@ -31,7 +31,7 @@ ARCHIVING = {
     "archive_command": "mkdir -p ../archive && cp %p ../archive && echo %f >>../archived",
 }
 FAILING_ARCHIVE = {"archive_mode": "on", "archive_command": "false"}
-NO_WORKER = {"max_worker_processes": 0, "max_logical_replication_workers": 0}
+NO_WORKER = {"walspeed.debug_helpers": False}
 
 INSERT = "INSERT INTO t VALUES (0)"
 WIDE_INSERT = "INSERT INTO t VALUES (0, repeat('x', 4000))"

@@ -61,7 +61,7 @@ def test_worker_drains_and_the_view_says_how_far(make_engine_server, name):
 
 
 @one_ring
-def test_wal_writer_drains_if_the_worker_has_no_slot(make_engine_server, name):
+def test_wal_writer_drains_if_there_is_no_worker(make_engine_server, name):
     server = make_engine_server(name, NO_WORKER | ARCHIVING)
     assert worker_pid(server) is None
     first = Wal(server).file(flush_position(server)).name

@@ -84,7 +84,9 @@ def test_worker_prepares_segments_ahead(make_engine_server, name):
 
 
 @one_mapped
-@pytest.mark.parametrize("settings", [{"walspeed.preallocate": 0}, NO_WORKER], ids=["0", "no slot"])
+@pytest.mark.parametrize(
+    "settings", [{"walspeed.preallocate": 0}, NO_WORKER], ids=["0", "no worker"]
+)
 def test_writers_prepare_segments_if_the_worker_does_not(make_engine_server, name, settings):
     server = make_engine_server(name, QUIET | settings)
     first = end_position(server) // MB

@@ -9,6 +9,7 @@ import pytest
 from server.support import (
     INSERT,
     MB,
+    NO_WORKER,
     commit,
     counting,
     engine,
@@ -59,8 +60,8 @@ def test_stock_engine_uses_none_of_the_disk_engine(make_server):
     assert worker_pid(server) is None
 
 
-def test_server_works_with_no_worker_slot(make_server):
-    server = make_server({"max_worker_processes": 0})
+def test_server_works_with_no_worker(make_server):
+    server = make_server(NO_WORKER)
     commits = commit(server)
     emit(server, 3 * MB)
     counters = engine(server)

@@ -20,9 +20,9 @@
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/method.h"
 #include "walspeed/commit/xlog_access.h"
+#include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
-#include "walspeed/core/worker.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/futex.h"
 
@@ -104,7 +104,7 @@ do_write(const WalspeedStep *step)
 	}
 	wake(walspeed_schedule_written(step, end_ns - start_ns, end_ns));
 	if (ends_segment)
-		(void) walspeed_worker_wake();
+		(void) walspeed_helper_wake(WALSPEED_WORKER);
 }
 
 /*

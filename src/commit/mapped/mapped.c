@@ -33,9 +33,9 @@
 #include "walspeed/commit/medium.h"
 #include "walspeed/commit/windows.h"
 #include "walspeed/commit/xlog_access.h"
+#include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
-#include "walspeed/core/worker.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/seams.h"
 
@@ -222,7 +222,7 @@ advance(XLogRecPtr from, XLogRecPtr target)
 
 	WalSndWakeupRequest();
 	if (ends_segment)
-		(void) walspeed_worker_wake();
+		(void) walspeed_helper_wake(WALSPEED_WORKER);
 	return true;
 }
 

@@ -32,9 +32,9 @@
 #include "walspeed/commit/ring/store.h"
 #include "walspeed/commit/segment.h"
 #include "walspeed/commit/xlog_access.h"
+#include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
-#include "walspeed/core/worker.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/file.h"
 #include "walspeed/seams.h"
@@ -264,7 +264,7 @@ drain_once(void)
 void
 walspeed_drain_note_progress(WalspeedRingCursor before, WalspeedRingCursor after)
 {
-	if (crosses_a_stride(before, after) && !walspeed_worker_wake())
+	if (crosses_a_stride(before, after) && !walspeed_helper_wake(WALSPEED_WORKER))
 		walspeed_engine_wake_walwriter();
 }
 
@@ -365,6 +365,6 @@ walspeed_drain_step(void)
 void
 walspeed_drain_stand_in(void)
 {
-	if (!walspeed_worker_is_running() && drain_if_due() == 0)
+	if (walspeed_helpers_running(WALSPEED_WORKER) == 0 && drain_if_due() == 0)
 		walspeed_engine_wake_walwriter();
 }
