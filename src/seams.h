@@ -90,7 +90,9 @@ extern void walspeed_scrub(XLogRecPtr last_record, XLogRecPtr end,
 						   TimeLineID tli, bool crashed);
 
 /* commit/segment.c */
-extern void walspeed_segment_await_install(void);
+extern void walspeed_segment_installing(XLogSegNo segno);
+extern void walspeed_segment_installed(void);
+extern void walspeed_segment_opened(XLogSegNo segno);
 extern void walspeed_segment_timeline_ended(void);
 
 /* replay/async.c */

@@ -153,13 +153,17 @@ install_segment(char *tmppath, XLogSegNo segno, TimeLineID tli)
 	WritePoint	point;
 	bool		installed = false;
 
+	/* A commit may be waiting for the lock, so list the directory first. */
+	if (!below_max_wal_size())
+		return false;
+
 	walspeed_segment_lock();
 	if (find_write_point(&point) && point.tli == tli)
 	{
 		segno = Max(segno, point.position / wal_segment_size);
 		while (walspeed_segment_exists(segno, tli))
 			segno++;
-		installed = below_max_wal_size() && walspeed_xlog_install_segment(segno, tli, tmppath);
+		installed = walspeed_xlog_install_segment(segno, tli, tmppath);
 	}
 	walspeed_segment_unlock();
 
@@ -272,8 +276,6 @@ walspeed_prealloc_step(void)
 	seen_upto = Max(seen_upto, current - 1);
 	while (seen_upto < wanted && walspeed_segment_exists(seen_upto + 1, point.tli))
 		seen_upto++;
-	if (point.primary)
-		walspeed_segment_set_ready(seen_upto);
 
 	if (seen_upto >= wanted || now_ms < paused_until_ms || !below_max_wal_size())
 		return poll_ms;

@@ -3,9 +3,13 @@
  * segment.c
  *	  Opening segment files, while others may be creating them.
  *
- * A segment can be opened as soon as it is renamed, but its name is durable only
- * when the installer releases ControlFileLock. WAL must not be acknowledged from
- * it before then.
+ * As in stock, opening a segment that exists takes no lock. ControlFileLock is
+ * held while pg_control is synced, and the worker waits for it with our own lock
+ * held, so only a process that finds its segment missing may wait for either.
+ *
+ * A segment can be opened as soon as it is renamed, but WAL must not be
+ * acknowledged from it until the name is durable. Whoever opens it that early
+ * syncs the directory, rather than wait for the installer to.
  *
  *-------------------------------------------------------------------------
  */
@@ -18,20 +22,25 @@
 #include "storage/fd.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
-#include "walspeed/commit/engine.h"
 #include "walspeed/commit/segment.h"
 #include "walspeed/commit/xlog_access.h"
+#include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/seams.h"
+
+#define NO_SEGMENT PG_UINT64_MAX
 
 typedef struct SegmentPool
 {
 	/* Held to create or remove a segment. Taken before ControlFileLock. */
 	LWLock		lock;
-	XLogSegNo	pinned;
+	pg_atomic_uint64 pinned;
 
-	/* On a primary, the unwritten segments up to here durably exist. */
-	pg_atomic_uint64 ready;
+	/* The segment that the lock's holder may be about to remove. */
+	pg_atomic_uint64 doomed;
+
+	/* Segments before this have durable names. Set under ControlFileLock. */
+	pg_atomic_uint64 first_unsynced;
 } SegmentPool;
 
 static SegmentPool *pool;
@@ -50,8 +59,9 @@ walspeed_segment_shmem_init(void)
 	pool = ShmemInitStruct("walspeed segments", sizeof(SegmentPool), &found);
 	LWLockInitialize(&pool->lock, LWLockNewTrancheId());
 	LWLockRegisterTranche(pool->lock.tranche, "WalspeedSegment");
-	pool->pinned = 0;
-	pg_atomic_init_u64(&pool->ready, 0);
+	pg_atomic_init_u64(&pool->pinned, 0);
+	pg_atomic_init_u64(&pool->doomed, NO_SEGMENT);
+	pg_atomic_init_u64(&pool->first_unsynced, NO_SEGMENT);
 }
 
 void
@@ -66,14 +76,30 @@ walspeed_segment_unlock(void)
 	LWLockRelease(&pool->lock);
 }
 
-/* On return, every segment that the caller has seen has a durable name. */
+/*
+ * A file is about to get this segment's name. The barrier pairs with the one in
+ * walspeed_segment_opened(): whoever finds the name finds this too.
+ */
 void
-walspeed_segment_await_install(void)
+walspeed_segment_installing(XLogSegNo segno)
 {
-	if (walspeed_engine == NULL)
-		return;
-	LWLockAcquire(ControlFileLock, LW_SHARED);
-	LWLockRelease(ControlFileLock);
+	pg_atomic_write_membarrier_u64(&pool->first_unsynced,
+								   Min(segno, pg_atomic_read_u64(&pool->first_unsynced)));
+}
+
+/* The directory has been synced, which also covers any earlier try that failed. */
+void
+walspeed_segment_installed(void)
+{
+	pg_atomic_write_u64(&pool->first_unsynced, NO_SEGMENT);
+}
+
+/* On return, a segment that the caller has opened has a durable name. */
+void
+walspeed_segment_opened(XLogSegNo segno)
+{
+	if (segno >= pg_atomic_read_membarrier_u64(&pool->first_unsynced) && !WALSPEED_FAULT(NO_NAME_FLUSH))
+		fsync_fname(XLOGDIR, true);
 }
 
 /*
@@ -96,38 +122,18 @@ walspeed_segment_exists(XLogSegNo segno, TimeLineID tli)
 	return access(path, F_OK) == 0;
 }
 
-/* The caller has seen every unwritten segment up to this one. */
-void
-walspeed_segment_set_ready(XLogSegNo segno)
-{
-	if (segno <= pg_atomic_read_u64(&pool->ready))
-		return;
-	walspeed_segment_await_install();
-	pg_atomic_monotonic_advance_u64(&pool->ready, segno);
-}
-
 void
 walspeed_segment_pin(XLogSegNo segno)
 {
-	walspeed_segment_lock();
-	pool->pinned = segno;
-	walspeed_segment_unlock();
+	pg_atomic_write_u64(&pool->pinned, segno);
 }
 
-/* Opens a segment that is pinned or holds reserved WAL, creating it if nobody has. */
-int
-walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags)
+/* The caller holds the lock. */
+static int
+open_or_create(XLogSegNo segno, TimeLineID tli, const char *path, int flags)
 {
-	char		path[MAXPGPATH];
-	int			fd = -1;
+	int			fd;
 
-	XLogFilePath(path, tli, segno, wal_segment_size);
-	if (segno <= pg_atomic_read_membarrier_u64(&pool->ready))
-		fd = BasicOpenFile(path, flags);
-	if (fd >= 0)
-		return fd;
-
-	walspeed_segment_lock();
 	if (!walspeed_segment_exists(segno, tli))
 	{
 		walspeed_stall_begin();
@@ -140,15 +146,34 @@ walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags)
 		ereport(PANIC,
 				errcode_for_file_access(),
 				errmsg("could not open file \"%s\": %m", path));
-	walspeed_segment_unlock();
-	walspeed_segment_await_install();
+	return fd;
+}
 
-	/*
-	 * Only if there is no gap: the previous segment's writer may be behind
-	 * us.
-	 */
-	if (segno <= walspeed_xlog_flushed() / wal_segment_size)
-		pg_atomic_monotonic_advance_u64(&pool->ready, segno);
+/* Opens a segment that is pinned or holds reserved WAL, creating it if nobody has. */
+int
+walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags)
+{
+	char		path[MAXPGPATH];
+	int			fd = -1;
+
+	XLogFilePath(path, tli, segno, wal_segment_size);
+	while (fd < 0)
+	{
+		/* The barrier pairs with those in walspeed_segment_remove_unused(). */
+		if (segno != pg_atomic_read_membarrier_u64(&pool->doomed))
+			fd = BasicOpenFile(path, flags);
+
+		/*
+		 * The holder may be creating this very segment. Then do not queue
+		 * behind whoever wants a later one.
+		 */
+		if (fd < 0 && LWLockAcquireOrWait(&pool->lock, LW_EXCLUSIVE))
+		{
+			fd = open_or_create(segno, tli, path, flags);
+			walspeed_segment_unlock();
+		}
+	}
+	walspeed_segment_opened(segno);
 	return fd;
 }
 
@@ -163,12 +188,14 @@ walspeed_segment_remove_unused(XLogSegNo segno, TimeLineID tli)
 	walspeed_segment_lock();
 
 	/*
-	 * Whoever reserves WAL in the segment after the test below finds it not
-	 * ready, and so waits for the lock before opening it.
+	 * Whoever reserves WAL in the segment, or pins it, after the test below
+	 * finds it doomed or gone. The barriers pair with the one in
+	 * walspeed_segment_open().
 	 */
-	pg_atomic_write_membarrier_u64(&pool->ready, 0);
-	if (walspeed_xlog_insert_end() / wal_segment_size < segno && pool->pinned < segno)
+	pg_atomic_write_membarrier_u64(&pool->doomed, segno);
+	if (walspeed_xlog_insert_end() / wal_segment_size < segno && pg_atomic_read_u64(&pool->pinned) < segno)
 		removed = durable_unlink(path, LOG) == 0;
+	pg_atomic_write_membarrier_u64(&pool->doomed, NO_SEGMENT);
 	walspeed_segment_unlock();
 	return removed;
 }

@@ -39,7 +39,6 @@ extern int	walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags);
 extern void walspeed_segment_lock(void);
 extern void walspeed_segment_unlock(void);
 extern bool walspeed_segment_exists(XLogSegNo segno, TimeLineID tli);
-extern void walspeed_segment_set_ready(XLogSegNo segno);
 extern bool walspeed_segment_remove_unused(XLogSegNo segno, TimeLineID tli);
 
 extern Size walspeed_segment_shmem_size(void);

@@ -37,7 +37,6 @@
 #include "walspeed/core/stats.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/file.h"
-#include "walspeed/seams.h"
 
 /* A drain is due at each segment's end, after this much of the ring, or after this long. */
 #define MAX_STRIDE_BYTES (4 * 1024 * 1024)
@@ -139,12 +138,6 @@ close_segment(Copy *copy)
 			fail(copy, "fdatasync");
 		pgstat_report_wait_end();
 		pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_FSYNC, start, 1, 0);
-
-		/*
-		 * The worker takes any segment behind the durable position to have a
-		 * durable name.
-		 */
-		walspeed_segment_await_install();
 	}
 	if (close(copy->fd) != 0)
 		fail(copy, "close");
