@@ -18,6 +18,7 @@ walspeed_common_sources = files(
 
 # No *_access.c is listed: the PostgreSQL file that it is named after includes it.
 backend_sources += walspeed_common_sources + files(
+  'commit/archive.c',
   'commit/blank.c',
   'commit/choice.c',
   'commit/disk/disk.c',

@@ -70,6 +70,12 @@ extern bool walspeed_read(XLogReaderState *reader, char *dst, XLogRecPtr from,
 extern void walspeed_sync_files(void);
 extern void walspeed_idle(void);
 
+/* commit/archive.c */
+extern void walspeed_archive_begin_redo(XLogRecPtr redo, List *history);
+extern void walspeed_archive_record_read(XLogReaderState *reader, List *history);
+extern void walspeed_archive_catch_up(List *history);
+extern void walspeed_archive_end_recovery(List *history);
+
 /* commit/choice.c */
 extern bool walspeed_check_wal_sync_method(int *newval, void **extra,
 										   GucSource source);

@@ -63,6 +63,7 @@ static const struct config_enum_entry fault_options[] = {
 	{"zero_overlap", WALSPEED_FAULT_ZERO_OVERLAP, false},
 	{"no_page_zeroing", WALSPEED_FAULT_NO_PAGE_ZEROING, false},
 	{"no_name_flush", WALSPEED_FAULT_NO_NAME_FLUSH, false},
+	{"no_archive_repair", WALSPEED_FAULT_NO_ARCHIVE_REPAIR, false},
 	{"no_scrub", WALSPEED_FAULT_NO_SCRUB, false},
 	{"no_scrub_flush", WALSPEED_FAULT_NO_SCRUB_FLUSH, false},
 	{"no_salvage_flush", WALSPEED_FAULT_NO_SALVAGE_FLUSH, false},

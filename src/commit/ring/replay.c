@@ -88,7 +88,7 @@ write_wal(Segment *segment, const char *wal, XLogRecPtr from, XLogRecPtr upto)
 	return true;
 }
 
-/* Only for promptness: a checkpoint marks any segment that has no status. */
+/* Our own recovery would do this, but stock's may come next. */
 static void
 mark_ready(const WalspeedRingHeader *header, XLogSegNo segno)
 {
