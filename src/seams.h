@@ -91,7 +91,7 @@ extern bool walspeed_receiver_flush(void);
 extern void walspeed_receiver_closing(void);
 extern void walspeed_receiver_stopping(void);
 
-/* commit/scrub.c */
+/* commit/stale/scrub.c */
 extern void walspeed_scrub(XLogRecPtr last_record, XLogRecPtr end,
 						   TimeLineID tli, bool crashed);
 

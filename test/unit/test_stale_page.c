@@ -10,7 +10,7 @@
 #include "access/xlog_internal.h"
 #include "support.h"
 #include "walspeed/commit/record_crc.h"
-#include "walspeed/commit/stale_page.h"
+#include "walspeed/commit/stale/stale_page.h"
 
 #define END_PAGE UINT64CONST(0x5002000)
 #define LATER_PAGE (END_PAGE + 4 * XLOG_BLCKSZ)

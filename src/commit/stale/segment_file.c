@@ -14,7 +14,7 @@
 #include "access/xlog_internal.h"
 #include "common/file_utils.h"
 #include "storage/fd.h"
-#include "walspeed/commit/segment_file.h"
+#include "walspeed/commit/stale/segment_file.h"
 
 pg_noreturn static void
 fail(const WalspeedSegmentFile *file, const char *action)

@@ -21,8 +21,8 @@
 #include "storage/fd.h"
 #include "utils/memutils.h"
 #include "walspeed/commit/lsn.h"
-#include "walspeed/commit/salvage.h"
-#include "walspeed/commit/segment_file.h"
+#include "walspeed/commit/stale/salvage.h"
+#include "walspeed/commit/stale/segment_file.h"
 #include "walspeed/core/settings.h"
 
 #define SALVAGE_DIR "walspeed_salvage"

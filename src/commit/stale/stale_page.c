@@ -9,7 +9,7 @@
 
 #include "access/xlog_internal.h"
 #include "walspeed/commit/record_crc.h"
-#include "walspeed/commit/stale_page.h"
+#include "walspeed/commit/stale/stale_page.h"
 
 bool
 walspeed_page_is_stale(const char *page, XLogRecPtr address, const WalspeedWalEnd *wal)
