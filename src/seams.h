@@ -44,6 +44,7 @@ extern void walspeed_init(void);
 extern Size walspeed_shmem_size(void);
 extern void walspeed_shmem_init(void);
 extern void walspeed_startup(const ControlFileData *control);
+extern void walspeed_logger_started(void);
 
 /* core/helpers.c */
 struct BackgroundWorker;
@@ -81,9 +82,6 @@ extern bool walspeed_check_wal_sync_method(int *newval, void **extra,
 										   GucSource source);
 extern const char *walspeed_show_wal_sync_method(void);
 
-/* commit/ring/attach.c */
-extern void walspeed_ring_detach(void);
-
 /* commit/ring/receiver.c */
 extern void walspeed_receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at,
 									TimeLineID tli);
@@ -92,6 +90,8 @@ extern void walspeed_receiver_closing(void);
 extern void walspeed_receiver_stopping(void);
 
 /* commit/stale/scrub.c */
+extern XLogRecPtr walspeed_crash_recovery_stopped(XLogReaderState *reader, TimeLineID replay_tli);
+extern void walspeed_scrub_after_checkpoint(void);
 extern void walspeed_scrub(XLogRecPtr last_record, XLogRecPtr end,
 						   TimeLineID tli, bool crashed);
 

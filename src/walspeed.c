@@ -15,6 +15,8 @@
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/ring/attach.h"
 #include "walspeed/commit/segment.h"
+#include "walspeed/commit/stale/in_use.h"
+#include "walspeed/commit/stale/scrub.h"
 #include "walspeed/core/commit_waits.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
@@ -83,6 +85,7 @@ walspeed_shmem_size(void)
 void
 walspeed_shmem_init(void)
 {
+	walspeed_in_use_by_server();
 	walspeed_stats_shmem_init();
 	walspeed_helpers_shmem_init();
 	walspeed_commit_waits_shmem_init();
@@ -102,8 +105,17 @@ walspeed_startup(const ControlFileData *control)
 	walspeed_stats_name_wait_events();
 	walspeed_pmem_sim_reset();
 	walspeed_ring_recover(control);
+	walspeed_scrub_startup(control);
 	if (walspeed_engine && walspeed_engine->startup)
 		walspeed_engine->startup();
 	walspeed_choice_announce();
 	walspeed_skip_announce();
+}
+
+/* The logger outlives a crash, and would keep the locks that it has inherited. */
+void
+walspeed_logger_started(void)
+{
+	walspeed_ring_detach();
+	walspeed_in_use_release();
 }

@@ -35,7 +35,7 @@ static const char *progname;
 static void
 usage(void)
 {
-	printf("%s probes storage for WAL, and examines and drains the ring of a stopped server.\n\n", progname);
+	printf("%s probes storage for WAL, and examines and readies the WAL of a stopped server.\n\n", progname);
 	printf("Usage:\n");
 	printf("  %s probe   [--json] DIR\n", progname);
 	printf("  %s status  [-D DATADIR] [--ring FILE]\n", progname);
@@ -43,9 +43,9 @@ usage(void)
 	printf("  %s discard [-D DATADIR] [--ring FILE] --force\n", progname);
 	printf("\nCommands:\n");
 	printf("  probe                  measure the storage under DIR, and advise on settings\n");
-	printf("  status                 say whether a ring must be drained; changes nothing\n");
-	printf("  drain                  copy the ring's WAL to pg_wal, so that stock can start\n");
-	printf("  discard                give up the commits of a lost or damaged ring\n");
+	printf("  status                 say whether a ring must be drained or WAL is damaged\n");
+	printf("  drain                  copy a ring to pg_wal and erase stale WAL, so that stock can start\n");
+	printf("  discard                give up the commits of a lost or damaged ring, or of damaged WAL\n");
 	printf("\nOptions:\n");
 	printf("  -D, --pgdata=DATADIR   data directory (default: PGDATA)\n");
 	printf("  -f, --force            confirm that commits may be lost\n");
@@ -58,7 +58,7 @@ usage(void)
 	printf("  1  error\n");
 	printf("  2  a ring needs to be drained\n");
 	printf("  3  the server is running\n");
-	printf("  4  the ring is missing, damaged, stale, locked or another cluster's\n");
+	printf("  4  WAL is damaged, or the ring is missing, damaged, stale, locked or another cluster's\n");
 }
 
 pg_noreturn static void
@@ -199,7 +199,7 @@ main(int argc, char **argv)
 	refuse_option(force && !command->needs_force, command->name, "--force");
 	if (command->needs_force && !force)
 	{
-		pg_log_error("discarding a ring loses commits, and can leave the cluster corrupt");
+		pg_log_error("discarding a ring or WAL loses commits, and can leave the cluster corrupt");
 		pg_log_error_hint("Restore a backup or fail over if you can. Otherwise copy the data directory, and add --force.");
 		return WALSPEED_EXIT_ERROR;
 	}

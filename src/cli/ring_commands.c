@@ -1,7 +1,9 @@
 /*-------------------------------------------------------------------------
  *
  * ring_commands.c
- *	  The commands of pg_walspeed that act on a ring.
+ *	  The commands of pg_walspeed that act on a stopped server's ring.
+ *
+ * Once no ring is left, each of them goes on in wal_commands.c.
  *
  *-------------------------------------------------------------------------
  */
@@ -14,9 +16,11 @@
 #include "common/controldata_utils.h"
 #include "common/logging.h"
 #include "walspeed/cli/ring_commands.h"
+#include "walspeed/cli/wal_commands.h"
 #include "walspeed/commit/ring/locate.h"
 #include "walspeed/commit/ring/replay.h"
 #include "walspeed/commit/ring/verify.h"
+#include "walspeed/commit/stale/in_use.h"
 
 typedef enum Finding
 {
@@ -102,14 +106,17 @@ open_ring(const char *path, bool wait)
 
 /*
  * A process id can be reused, after a reboot above all. So it counts only where
- * the ring's lock does not show that no server is running.
+ * no locked ring shows that no server is running: stock cannot pass a fence.
  */
 static Finding
 examine(const char *path)
 {
-	Finding		finding = open_ring(path, !server_is_running());
+	Finding		finding;
 
-	if (ring.fd < 0 && server_is_running())
+	if (!walspeed_in_use_exclusively(!server_is_running()))
+		return FOUND_SERVER;
+	finding = open_ring(path, !server_is_running());
+	if ((ring.fd < 0 || !walspeed_fence_exists()) && server_is_running())
 		return FOUND_SERVER;
 	read_control_file();
 	end = ring.header.drained;
@@ -144,6 +151,8 @@ walspeed_status(const char *ring_path)
 				   server_pid, walspeed_fence_exists() ? "and depends on" : "and does not now depend on");
 			return WALSPEED_EXIT_RUNNING;
 		case FOUND_NO_RING:
+			if (walspeed_wal_status(control) != WALSPEED_EXIT_CLEAR)
+				return WALSPEED_EXIT_UNUSABLE;
 			printf("state: clear\nNo ring needs to be drained. Stock PostgreSQL can start here.\n");
 			return WALSPEED_EXIT_CLEAR;
 		case FOUND_BACKUP:
@@ -166,6 +175,7 @@ walspeed_status(const char *ring_path)
 WalspeedExit
 walspeed_drain(const char *ring_path)
 {
+	WalspeedExit status;
 	XLogRecPtr	end_lsn;
 	bool		owned;
 
@@ -175,7 +185,7 @@ walspeed_drain(const char *ring_path)
 			return refuse_while_running();
 		case FOUND_NO_RING:
 			printf("No ring needs to be drained.\n");
-			return WALSPEED_EXIT_CLEAR;
+			return walspeed_wal_erase_stale(control);
 		case FOUND_BACKUP:
 			if (!walspeed_fence_remove(&problem))
 				break;
@@ -184,12 +194,14 @@ walspeed_drain(const char *ring_path)
 		case FOUND_RING:
 			if (!walspeed_ring_replay(&ring, control, &end_lsn, &owned, &problem))
 				break;
-			printf("Drained ring \"%s\" from %X/%X to %X/%X. Stock PostgreSQL can start here.\n",
+			printf("Drained ring \"%s\" from %X/%X to %X/%X.\n",
 				   ring.path, LSN_FORMAT_ARGS(ring.header.drained.lsn), LSN_FORMAT_ARGS(end_lsn));
 			if (!owned)
 				printf("The ring was only read, because it belongs to the data directory that was at \"%s\".\n",
 					   ring.header.owner.path);
-			return WALSPEED_EXIT_CLEAR;
+			if ((status = walspeed_wal_erase_stale(control)) == WALSPEED_EXIT_CLEAR)
+				printf("Stock PostgreSQL can start here.\n");
+			return status;
 		case FOUND_PROBLEM:
 			break;
 	}
@@ -226,6 +238,14 @@ set_aside_if_ours(void)
 	return true;
 }
 
+static WalspeedExit
+warn_of_loss(void)
+{
+	pg_log_warning("commits may be lost, and data pages may be ahead of the WAL that is left");
+	pg_log_warning_hint("Start the server, dump its databases, and restore them into a new cluster. Rebuild its standbys.");
+	return WALSPEED_EXIT_CLEAR;
+}
+
 WalspeedExit
 walspeed_discard(const char *ring_path)
 {
@@ -236,7 +256,9 @@ walspeed_discard(const char *ring_path)
 		return refuse_while_running();
 	if (finding == FOUND_NO_RING)
 	{
-		printf("No ring needs to be drained, so nothing was discarded.\n");
+		if (walspeed_wal_give_up(control, false))
+			return warn_of_loss();
+		printf("No ring needs to be drained and no damaged WAL has to be given up, so nothing was discarded.\n");
 		return WALSPEED_EXIT_CLEAR;
 	}
 	if (finding != FOUND_PROBLEM && fenced)
@@ -266,8 +288,7 @@ walspeed_discard(const char *ring_path)
 	}
 	if (!set_aside_if_ours() || !walspeed_fence_remove(&problem))
 		return report_problem();
-
-	pg_log_warning("commits may be lost, and data pages may be ahead of the WAL that is left");
-	pg_log_warning_hint("Start the server, dump its databases, and restore them into a new cluster. Rebuild its standbys.");
-	return WALSPEED_EXIT_CLEAR;
+	if (fenced)
+		(void) walspeed_wal_give_up(control, true);
+	return warn_of_loss();
 }

@@ -67,6 +67,7 @@ static const struct config_enum_entry fault_options[] = {
 	{"no_scrub", WALSPEED_FAULT_NO_SCRUB, false},
 	{"no_scrub_flush", WALSPEED_FAULT_NO_SCRUB_FLUSH, false},
 	{"no_salvage_flush", WALSPEED_FAULT_NO_SALVAGE_FLUSH, false},
+	{"no_damage_check", WALSPEED_FAULT_NO_DAMAGE_CHECK, false},
 	{"no_load_sync", WALSPEED_FAULT_NO_LOAD_SYNC, false},
 	{"no_load_log", WALSPEED_FAULT_NO_LOAD_LOG, false},
 	{"log_truncated", WALSPEED_FAULT_LOG_TRUNCATED, false},

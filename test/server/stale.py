@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from server.ring.steps import pg_walspeed
 from server.support import INSERT, KEEP_WAL, QUIET
 from server.wal import PAGE, SECTOR, Wal, end_position
 
@@ -30,10 +31,14 @@ class Tail:
 
 
 def salvage_directories(cluster):
-    return sorted(cluster.data.glob("walspeed_salvage/*"))
+    return sorted(path for path in cluster.data.glob("walspeed_salvage/*") if path.is_dir())
 
 
-def crash_with_tail(server, distance, *, segment_mb=1, hole_offset=4 * SECTOR):
+def give_up(cluster):
+    assert "commits may be lost" in pg_walspeed(cluster, "discard", "--force")
+
+
+def crash_with_tail(server, distance, *, segment_mb=1, hole_offset=4 * SECTOR, then=None):
     """Commits `distance` past a place for a hole, then stops with no checkpoint. No damage yet."""
     wal = Wal(server, segment_mb=segment_mb)
     server.sql("CHECKPOINT")
@@ -43,5 +48,7 @@ def crash_with_tail(server, distance, *, segment_mb=1, hole_offset=4 * SECTOR):
     for _ in range(COMMITS):
         server.sql(INSERT)
     end = end_position(server)
+    if then:
+        then()
     server.stop("immediate")
     return Tail(wal, hole, start, end, wal.read(start, end))

@@ -21,6 +21,8 @@ from server.ring.steps import (
 )
 from server.support import (
     ARCHIVING,
+    KEEP_WAL,
+    MB,
     archive_everything,
     engine,
     make_synchronous,
@@ -29,7 +31,7 @@ from server.support import (
     wait_for_replay,
     wait_until,
 )
-from server.wal import emit
+from server.wal import PAGE, Wal, emit, round_up
 from walspeed_bench import builds
 from walspeed_bench.cluster import Cluster, make_server_dir
 
@@ -193,14 +195,58 @@ def test_clear_a_bad_block(make_engine_server, make_simdisk, work, holds_wal):
     server.kill()
     disk.sync()
     disk.fail_reads(server.wal_dir / segment, offset)
-    said = refusal(server)
-    assert segment in said and "Input/output error" in said
-    assert ("Input/output error" in said.split("redo done")[0]) == holds_wal
+    if holds_wal:
+        assert re.search(f"FATAL: .*{segment}.*Input/output error", refusal(server))
 
     follow(server, "Clear a bad block", FILE=f"pg_wal/{segment}", NEW=work / "new")
     follow(server, START)
     assert row_count(server) == (ROWS if holds_wal else 2 * ROWS)
     assert ("walspeed_salvage" in server.log_text()) == holds_wal
+
+
+def commit_behind_a_place_for_damage(server):
+    server.sql("CHECKPOINT")
+    hole = round_up(emit(server, 2 * MB) - MB, PAGE)
+    emit(server, 18 * MB)
+    insert(server)
+    return hole
+
+
+def damage(server, hole):
+    """Returns the segment that the refusal names."""
+    wal = Wal(server)
+    server.kill()
+    server.tool("pg_walspeed", "drain")
+    wal.lose_sector(hole)
+    [segment] = re.findall(r'FATAL: .*WAL is damaged in segment "(\w+)"', refusal(server))
+    assert segment == wal.file(hole).name
+    return segment
+
+
+@pytest.mark.parametrize(("name", "source"), [("mapped-msync", "archive"), ("ring-block", "standby")])
+def test_put_a_segment_back(make_engine_server, make_standby, work, name, source):
+    server = make_engine_server(name, ARCHIVING | KEEP_WAL)
+    standby = make_standby(server) if source == "standby" else None
+    hole = commit_behind_a_place_for_damage(server)
+    if standby:
+        wait_for_replay(server, standby)
+    else:
+        archive_everything(server)
+    segment = damage(server, hole)
+
+    sound = standby.data / "pg_wal" if standby else server.work / "archive"
+    follow(server, "Put a segment back", SEGMENT=segment, SOUND=sound / segment, NEW=work / "new")
+    assert_in_service(server, ROWS, name.split("-")[0])
+
+
+def test_give_up_damaged_wal_then_dump_and_reload(make_server, work):
+    server = make_server(KEEP_WAL)
+    insert(server, 5)
+    damage(server, commit_behind_a_place_for_damage(server))
+    follow(server, "Copy what is left", NEW=work / "copy")
+    follow(server, "Give up damaged WAL")
+    follow(server, "Dump and reload", NEW=work / "new")
+    assert_in_service(server, 5, "disk")
 
 
 def test_trying_persistent_memory(work, memory):

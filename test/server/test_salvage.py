@@ -1,12 +1,18 @@
-"""Stale records are saved before they are erased."""
+"""Stale records are saved before they are erased, if that costs the operator nothing."""
+
+import os
+import re
+import shutil
+import time
 
 import pytest
 from replay.modes import assert_harm_unless_none
-from server.stale import COMMITS, SETTINGS, crash_with_tail, salvage_directories
-from server.support import KB, MB, cut_power, restart
+from server.ring.steps import run
+from server.stale import COMMITS, SETTINGS, crash_with_tail, give_up, salvage_directories
+from server.support import INSERT, KB, MB, cut_power, fill_volume, restart
 from server.wal import Wal
 from walspeed_bench import builds
-from walspeed_bench.cluster import ServerError, make_server_dir
+from walspeed_bench.cluster import make_server_dir
 
 
 def test_copy_is_outside_pg_wal_logged_and_readable_by_stock(make_server):
@@ -59,18 +65,85 @@ def test_copy_survives_a_power_cut(make_server, make_simdisk, fault):
     assert_harm_unless_none(fault, copy_is_lost)
 
 
-def test_unwritable_directory_stops_startup_with_nothing_erased(make_server):
-    server = make_server(SETTINGS)
-    tail = crash_with_tail(server, 2 * MB)
+def lose_a_tail(server, size=64 * KB):
+    tail = crash_with_tail(server, size)
     tail.wal.lose_sector(tail.hole)
-    before = tail.wal.read(tail.hole, tail.end)
-    directory = make_server_dir(server.data / "walspeed_salvage")
-    directory.chmod(0o500)
-    with pytest.raises(ServerError, match=r"FATAL: .*walspeed_salvage.*Permission denied"):
-        server.start()
-    unchanged = tail.wal.read(tail.hole, tail.end) == before
-    assert unchanged
+    return tail
 
-    directory.chmod(0o700)
+
+def assert_started_with_no_copy(server, tail, cause):
     server.start()
-    assert tail.is_intact_in(tail.salvaged())
+    assert re.search(f"kept no copy of the stale WAL records.*{cause}", server.log_text())
+    assert not tail.is_intact_in(tail.wal)
+    assert salvage_directories(server) == []
+    server.sql(INSERT)
+
+
+def test_an_unwritable_directory_does_not_stop_a_start(make_server):
+    server = make_server(SETTINGS)
+    tail = lose_a_tail(server)
+    make_server_dir(server.data / "walspeed_salvage").chmod(0o500)
+    assert_started_with_no_copy(server, tail, "Permission denied")
+
+
+def test_a_copy_that_fails_half_way_leaves_nothing(make_server):
+    server = make_server(SETTINGS)
+    tail = lose_a_tail(server, 3 * MB)
+    second = tail.wal.files_after(tail.hole)[0].name
+    copy = f"walspeed_salvage/pgsql_tmp.stale.00000001_{tail.hole:016X}_1/{second}"
+    full = ["-e", "inject=fsync:error=ENOSPC", "-P", server.data / copy]
+    done = run(server, "strace", "-o", "/dev/null", *full, server.bindir / "pg_walspeed", "drain")
+    assert done.returncode == 0, done.stderr
+    assert re.search("Kept no copy.*No space left", done.stdout)
+    assert not (server.data / "walspeed_salvage").exists()
+    assert not tail.is_intact_in(tail.wal)
+
+
+@pytest.mark.parametrize("free_mb", [1, 5], ids=["less than the copy", "just more"])
+def test_a_copy_takes_no_space_that_the_start_may_need(make_server, make_simdisk, work, free_mb):
+    disk = make_simdisk(size="128M")
+    server = make_server(SETTINGS, data=disk.path / "data", wal_dir=work / "wal")
+    tail = lose_a_tail(server, 4 * MB)
+    ballast = fill_volume(disk.path)
+    while shutil.disk_usage(disk.path).free < free_mb * MB:
+        os.truncate(ballast, ballast.stat().st_size - MB // 4)
+    assert_started_with_no_copy(server, tail, "needs .* MB of free space")
+    assert not (server.data / "walspeed_salvage").exists()
+
+
+def test_only_the_latest_routine_copies_are_kept_and_only_for_a_week(make_server):
+    server = make_server(SETTINGS)
+    given_up = lose_a_tail(server, 18 * MB)
+    give_up(server)
+    server.start()
+    [for_good] = salvage_directories(server)
+    released = make_server_dir(server.data / "walspeed_salvage" / "00000001_0000000001000800_1")
+
+    tails = []
+    for _ in range(6):
+        tails.append(lose_a_tail(server))
+        server.start()
+    routine = [each for each in salvage_directories(server) if each not in (for_good, released)]
+    for tail, directory in zip(tails[2:], routine, strict=True):
+        assert tail.is_intact_in(Wal(server, directory))
+
+    for directory in [for_good, released, *routine[:3]]:
+        os.utime(directory, (0, time.time() - 8 * 24 * 3600))
+    server.sql("CHECKPOINT")
+    assert set(salvage_directories(server)) == {for_good, released, routine[3]}
+    assert given_up.is_intact_in(Wal(server, for_good))
+
+
+@pytest.mark.parametrize("build", ["check", "stock"])
+def test_no_copy_enters_a_base_backup(make_server, work, build):
+    server = make_server(SETTINGS)
+    lose_a_tail(server)
+    server.start()
+    assert salvage_directories(server)
+    if build == "check":  # stock goes by the names of the copies, and this one is an older name
+        (make_server_dir(server.data / "walspeed_salvage" / "00000001_0_1") / "file").touch()
+    server.stop()
+    server.bindir = builds.bindir(build)
+    server.start({"wal_level": "replica", "max_wal_senders": 2})
+    server.tool("pg_basebackup", "-D", work / "backup", "-cfast", "--no-sync")
+    assert list(work.glob("backup/walspeed_salvage/*")) == []

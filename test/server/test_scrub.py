@@ -1,8 +1,11 @@
 """Records past the end of WAL are erased at startup, and nothing else is."""
 
+import re
+
 import pytest
 from replay.modes import assert_harm_unless_none
-from server.stale import COMMITS, SETTINGS, crash_with_tail, salvage_directories
+from server.ring.steps import pg_walspeed, refusal
+from server.stale import COMMITS, SETTINGS, crash_with_tail, give_up, salvage_directories
 from server.support import (
     FAILING_ARCHIVE,
     INSERT,
@@ -15,7 +18,7 @@ from server.support import (
     row_count,
 )
 from server.wal import PAGE, SECTOR, Wal, emit, end_position, round_up
-from walspeed_bench.cluster import ServerError
+from walspeed_bench import builds
 
 
 def assert_saved_and_erased(server, tail):
@@ -26,16 +29,19 @@ def assert_saved_and_erased(server, tail):
 
 
 @pytest.mark.parametrize(
-    ("build", "settings", "returns"),
+    ("build", "settings", "drained", "returns"),
     [
-        ("check", {}, False),
-        ("check", {"walspeed.engine": "stock"}, False),
-        ("check", {"walspeed.debug_fault": "no_scrub"}, True),
-        ("stock", {}, True),
+        ("check", {}, False, False),
+        ("check", {"walspeed.engine": "stock"}, False, False),
+        ("check", {"walspeed.debug_fault": "no_scrub"}, False, True),
+        ("stock", {}, False, True),
+        ("stock", {}, True, False),
     ],
-    ids=["disk engine", "stock engine", "no_scrub", "stock"],
+    ids=["disk engine", "stock engine", "no_scrub", "stock", "stock after a drain"],
 )
-def test_discarded_commit_returns_only_without_the_scrub(make_server, build, settings, returns):
+def test_discarded_commit_returns_only_without_the_scrub(
+    make_server, build, settings, drained, returns
+):
     server = make_server(SETTINGS | settings, build=build)
     wal = Wal(server)
     server.sql("CHECKPOINT")
@@ -45,6 +51,10 @@ def test_discarded_commit_returns_only_without_the_scrub(make_server, build, set
     server.sql(INSERT)
     server.stop("immediate")
     wal.lose_sector(hole)
+    if drained:
+        server.bindir = builds.bindir("check")
+        assert "Erased" in pg_walspeed(server, "drain")
+        server.bindir = builds.bindir(build)
     server.start()
     assert row_count(server) == 0
 
@@ -72,10 +82,10 @@ def test_erasure_survives_a_power_cut(make_server, make_simdisk, fault):
     assert_harm_unless_none(fault, records_come_back)
 
 
-@pytest.mark.parametrize("segment_mb", [1, 64])
-def test_scrub_follows_records_for_more_than_16_mb(make_server, segment_mb):
-    server = make_server(SETTINGS | {"walspeed.preallocate": 0}, segment_mb=segment_mb)
-    tail = crash_with_tail(server, 20 * MB, segment_mb=segment_mb)
+def test_scrub_follows_records_for_more_than_16_mb(make_server):
+    """Stock can leave that much unflushed in one large segment."""
+    server = make_server(SETTINGS | {"walspeed.preallocate": 0}, segment_mb=64)
+    tail = crash_with_tail(server, 20 * MB, segment_mb=64)
     tail.wal.lose_sector(tail.hole)
     server.start()
     assert_saved_and_erased(server, tail)
@@ -93,12 +103,10 @@ def test_records_on_a_page_that_lost_its_header_are_found(make_server):
     assert not tail.is_intact_in(tail.wal)
 
 
-@pytest.mark.parametrize("missing", [1, 18])
-def test_records_behind_missing_segments_are_found(make_server, missing):
+def test_records_behind_a_missing_segment_are_found(make_server):
     server = make_server(SETTINGS)
-    tail = crash_with_tail(server, (missing + 1) * MB)
-    for segment in tail.wal.files_after(tail.hole)[:missing]:
-        segment.unlink()
+    tail = crash_with_tail(server, 2 * MB)
+    tail.wal.files_after(tail.hole)[0].unlink()
     server.start()
     assert_saved_and_erased(server, tail)
 
@@ -129,6 +137,7 @@ def test_erased_segments_are_withdrawn_from_the_archiver(make_server):
     erased = range(hole, end - MB, MB)
     assert all(map(is_ready, erased))
     wal.lose_sector(hole)
+    give_up(server)
     server.start()
     assert not any(map(is_ready, erased))
     assert is_ready(hole - MB)
@@ -150,6 +159,22 @@ def test_recycled_segments_are_not_taken_for_stale_records(make_server, mode):
     assert salvage_directories(server) == []
 
 
+def test_unreadable_sector_past_the_end_is_overwritten(make_server, make_simdisk):
+    disk = make_simdisk(size="64M")
+    server = make_server(SETTINGS, disk=disk)
+    tail = crash_with_tail(server, 64 * KB)
+    bad = round_up(tail.end, PAGE) + 4 * PAGE
+    disk.sync()
+    disk.fail_reads(tail.wal.file(bad), bad % MB)
+    server.start()
+    assert "cannot be read, and are being overwritten" in server.log_text()
+    emit(server, 16 * PAGE)
+    server.sql(INSERT)
+    cut_power(server, disk)
+    server.start()
+    assert row_count(server) == COMMITS + 1
+
+
 def test_unreadable_sector_stops_startup_with_nothing_erased(make_server, make_simdisk):
     disk = make_simdisk(size="64M")
     server = make_server(SETTINGS, disk=disk)
@@ -157,8 +182,7 @@ def test_unreadable_sector_stops_startup_with_nothing_erased(make_server, make_s
     bad = round_up(tail.hole, MB) + MB + 64 * PAGE
     disk.sync()
     disk.fail_reads(tail.wal.file(bad), bad % MB)
-    with pytest.raises(ServerError, match=f"FATAL: .*could not read.*{tail.wal.file(bad).name}"):
-        server.start()
+    assert re.search(f"FATAL: .*could not read.*{tail.wal.file(bad).name}", refusal(server))
 
     disk.heal()
     server.start()

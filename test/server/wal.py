@@ -96,10 +96,13 @@ class Wal:
             data[field : field + 4] = bytes(4)
         return data == bytes(len(data))
 
-    def lose_sector(self, position):
+    def write(self, position, data):
         with self.file(position).open("r+b") as file:
             file.seek(position % self.segment_size)
-            file.write(bytes(SECTOR))
+            file.write(data)
+
+    def lose_sector(self, position):
+        self.write(position, bytes(SECTOR))
 
     def fill_to(self, end):
         """Writes one record that ends exactly there. The server must be QUIET."""

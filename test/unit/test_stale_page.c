@@ -9,13 +9,14 @@
 
 #include "access/xlog_internal.h"
 #include "support.h"
+#include "walspeed/commit/engine.h"
 #include "walspeed/commit/record_crc.h"
 #include "walspeed/commit/stale/stale_page.h"
 
 #define END_PAGE UINT64CONST(0x5002000)
 #define LATER_PAGE (END_PAGE + 4 * XLOG_BLCKSZ)
 
-static const WalspeedWalEnd wal = {.tli = 2,.last_record = END_PAGE + 960,.end = END_PAGE + 1024};
+static const WalspeedWalEnd wal = {.tli = 2,.last_record = END_PAGE + 960,.next_record = END_PAGE + 1024,.end = END_PAGE + 1024};
 static PGAlignedXLogBlock page;
 
 static int
@@ -81,6 +82,31 @@ test_last_page_counts_only_past_the_end(void **state)
 	assert_true(walspeed_page_is_stale(page.data, END_PAGE, &wal));
 }
 
+static void
+test_no_write_in_flight_proves_more_than_was_durable(void **state)
+{
+	for (int round = 0; round < 10000; round++)
+	{
+		uint32		segment_size = WalSegMinSize << draw(0, 10);
+		XLogRecPtr	durable = (XLogRecPtr) draw(0, 1 << 30) * MAXIMUM_ALIGNOF;
+		XLogRecPtr	by_engine = durable + draw(0, WALSPEED_WRITE_WINDOW);
+		XLogRecPtr	by_stock = durable + draw(0, segment_size - durable % segment_size - 1);
+
+		assert_true(walspeed_durable_before_page(by_engine - by_engine % XLOG_BLCKSZ, segment_size) <= durable);
+		assert_true(walspeed_durable_before_page(by_stock - by_stock % XLOG_BLCKSZ, segment_size) <= durable);
+	}
+}
+
+static void
+test_a_page_beyond_both_writers_reach_proves_damage(void **state)
+{
+	XLogRecPtr	past_window = END_PAGE + WALSPEED_WRITE_WINDOW + XLOG_BLCKSZ;
+
+	assert_true(walspeed_durable_before_page(past_window, WalSegMinSize) > wal.end);
+	assert_true(walspeed_durable_before_page(past_window, WalSegMaxSize) <= wal.end);
+	assert_true(walspeed_durable_before_page(WalSegMaxSize, WalSegMaxSize) > wal.end);
+}
+
 int
 main(void)
 {
@@ -89,6 +115,8 @@ main(void)
 		cmocka_unit_test_setup(test_record_is_found_without_the_header, fill_with_noise),
 		cmocka_unit_test_setup(test_recycled_record_does_not_count, fill_with_noise),
 		cmocka_unit_test_setup(test_last_page_counts_only_past_the_end, fill_with_noise),
+		cmocka_unit_test(test_no_write_in_flight_proves_more_than_was_durable),
+		cmocka_unit_test(test_a_page_beyond_both_writers_reach_proves_damage),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

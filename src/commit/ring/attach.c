@@ -28,7 +28,6 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/os/file.h"
 #include "walspeed/os/pmem_sim.h"
-#include "walspeed/seams.h"
 
 #define MEGABYTE UINT64CONST(1048576)
 #define FILL_BYTES (16 * MEGABYTE)
@@ -134,7 +133,6 @@ open_own_ring(bool create)
 	return true;
 }
 
-/* The logger calls this too: it outlives a crash, and would keep the lock. */
 void
 walspeed_ring_detach(void)
 {

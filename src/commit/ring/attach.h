@@ -17,6 +17,9 @@ extern WalspeedRingFile walspeed_own_ring;
 /* In the postmaster, at each start and after each crash. */
 extern void walspeed_ring_attach(bool create);
 
+/* Gives up this process's share of the lock on the ring. */
+extern void walspeed_ring_detach(void);
+
 /* In the startup process: replays whatever ring the data directory depends on. */
 extern void walspeed_ring_recover(const ControlFileData *control);
 

@@ -3,8 +3,9 @@
  * salvage.c
  *	  Keeps a copy of stale records before they are erased.
  *
- * Usually they are the unacknowledged tail of a crash. But one bad sector also
- * ends recovery, and then they are real commits that an expert could salvage.
+ * Usually they are the unacknowledged tail of a crash. But damage near the end of
+ * WAL cannot always be proven, and then they are commits that an expert could
+ * salvage.
  *
  * The copies have the names, size and offsets of the segments, so that pg_waldump
  * reads them. They are sparse: only the first page of the first one, which
@@ -14,86 +15,187 @@
  */
 #include "postgres.h"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <time.h>
+#include <unistd.h>
 
-#include "access/xlog.h"
 #include "access/xlog_internal.h"
-#include "storage/fd.h"
+#include "common/file_perm.h"
+#include "common/file_utils.h"
 #include "utils/memutils.h"
+#include "walspeed/commit/engine.h"
 #include "walspeed/commit/lsn.h"
 #include "walspeed/commit/stale/salvage.h"
 #include "walspeed/commit/stale/segment_file.h"
 #include "walspeed/core/settings.h"
+#include "walspeed/os/file.h"
 
-#define SALVAGE_DIR "walspeed_salvage"
+/* Backup tools, stock's among them, leave out whatever is named like a temporary file. */
+#define ROUTINE_PREFIX PG_TEMP_FILE_PREFIX ".stale."
+#define GIVEN_UP_PREFIX PG_TEMP_FILE_PREFIX ".given-up."
 
-/* Never reuses a directory: it may hold the only copy of an earlier crash's records. */
-static char *
-make_directory(const WalspeedWalEnd *wal)
+#define MAX_ROUTINE_COPIES 4
+#define MAX_ROUTINE_AGE_S (7 * 24 * 60 * 60)
+
+#define MEGABYTE (1024 * 1024)
+
+/* A copy leaves this much free, and two segments, for the start that follows. */
+#define RESERVE_BYTES (16 * MEGABYTE)
+
+/* Gives the oldest routine copy, and returns how many there are. */
+static int
+find_oldest(char *oldest, time_t *made)
 {
-	char	   *path = SALVAGE_DIR;
+	DIR		   *directory = opendir(WALSPEED_SALVAGE_DIR);
+	struct dirent *entry;
+	struct timespec earliest = {0};
+	int			count = 0;
 
-	if (MakePGDirectory(path) == 0 || errno == EEXIST)
+	if (directory == NULL)
+		return 0;
+	while ((entry = readdir(directory)) != NULL)
 	{
-		int			attempt = 0;
+		struct stat st;
 
-		do
+		if (strncmp(entry->d_name, ROUTINE_PREFIX, strlen(ROUTINE_PREFIX)) != 0 ||
+			fstatat(dirfd(directory), entry->d_name, &st, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISDIR(st.st_mode))
+			continue;
+		if (count++ == 0 || st.st_mtim.tv_sec < earliest.tv_sec ||
+			(st.st_mtim.tv_sec == earliest.tv_sec && st.st_mtim.tv_nsec < earliest.tv_nsec))
 		{
-			path = psprintf(SALVAGE_DIR "/%08X_%08X%08X_%d",
-							wal->tli, LSN_FORMAT_ARGS(wal->end), ++attempt);
-			if (MakePGDirectory(path) == 0)
-				return path;
-		} while (errno == EEXIST);
+			earliest = st.st_mtim;
+			snprintf(oldest, MAXPGPATH, WALSPEED_SALVAGE_DIR "/%s", entry->d_name);
+		}
 	}
-	ereport(FATAL,
-			errcode_for_file_access(),
-			errmsg("could not create directory \"%s\": %m", path),
-			errdetail("Records past the end of WAL must be saved there before the server starts."),
-			errhint("Free some space or correct the permissions, then start the server again."));
+	closedir(directory);
+	*made = earliest.tv_sec;
+	return count;
 }
 
 static void
-copy_segment(const char *directory, TimeLineID tli, XLogRecPtr from, XLogRecPtr upto)
+prune(int keep)
 {
-	XLogRecPtr	first_page = walspeed_round_down(from, wal_segment_size);
-	WalspeedSegmentFile source;
-	WalspeedSegmentFile copy;
+	char		oldest[MAXPGPATH];
+	time_t		made;
+	int			count;
+
+	while ((count = find_oldest(oldest, &made)) > 0 && (count > keep || made < time(NULL) - MAX_ROUTINE_AGE_S))
+		if (!rmtree(oldest, true))
+			break;
+}
+
+void
+walspeed_salvage_expire(void)
+{
+	prune(MAX_ROUTINE_COPIES);
+}
+
+bool
+walspeed_salvage_make_home(void)
+{
+	return (mkdir(WALSPEED_SALVAGE_DIR, pg_dir_create_mode) == 0 || errno == EEXIST) &&
+		(WALSPEED_FAULT(NO_SALVAGE_FLUSH) || walspeed_sync_path("."));
+}
+
+/* Returns NULL, or why a copy of that size must not be made. */
+static char *
+check_room(uint64 size, uint32 segment_size)
+{
+	uint64		needed = size + RESERVE_BYTES + 2 * (uint64) segment_size;
+	struct statvfs volume;
+
+	if (statvfs(WALSPEED_SALVAGE_DIR, &volume) != 0 && statvfs(".", &volume) != 0)
+		return psprintf("could not find the free space in the data directory: %m");
+	if ((uint64) volume.f_bavail * volume.f_frsize >= needed)
+		return NULL;
+	return psprintf("\"%s\" needs %" PRIu64 " MB of free space, and has %" PRIu64 " MB", WALSPEED_SALVAGE_DIR,
+					needed / MEGABYTE + 1, (uint64) volume.f_bavail * volume.f_frsize / MEGABYTE);
+}
+
+/* Never reuses a directory: it may hold the only copy of an earlier crash's records. */
+static bool
+make_directory(char *path, const char *prefix, const WalspeedWalEnd *wal)
+{
+	for (int attempt = 1;; attempt++)
+	{
+		snprintf(path, MAXPGPATH, WALSPEED_SALVAGE_DIR "/%s%08X_%08X%08X_%d",
+				 prefix, wal->tli, LSN_FORMAT_ARGS(wal->end), attempt);
+		if (mkdir(path, pg_dir_create_mode) == 0)
+			return true;
+		if (errno != EEXIST)
+			return false;
+	}
+}
+
+/* Copies the segment's first page and the range, but for pages that are empty or unreadable. */
+static bool
+copy_pages(const WalspeedSegmentFile *source, const WalspeedSegmentFile *copy, XLogRecPtr from, XLogRecPtr upto)
+{
 	PGAlignedXLogBlock page;
 
-	if (!walspeed_segment_file_open(&source, XLOGDIR, tli, from, O_RDONLY))
-		return;
-	walspeed_segment_file_open(&copy, directory, tli, from, O_WRONLY | O_CREAT | O_EXCL);
-	walspeed_segment_file_write(&copy, "", first_page + wal_segment_size - 1, 1);
+	for (XLogRecPtr at = walspeed_round_down(from, source->size); at < upto; at = Max(at + XLOG_BLCKSZ, from))
+		if (walspeed_segment_file_read(source, page.data, at, XLOG_BLCKSZ) &&
+			!pg_memory_is_all_zeros(page.data, XLOG_BLCKSZ) &&
+			!walspeed_segment_file_write(copy, page.data, at, XLOG_BLCKSZ))
+			return false;
+	return ftruncate(copy->fd, copy->size) == 0 && (WALSPEED_FAULT(NO_SALVAGE_FLUSH) || fsync(copy->fd) == 0);
+}
 
-	for (XLogRecPtr at = first_page; at < upto; at = Max(at + XLOG_BLCKSZ, from))
+static bool
+copy_range(const char *directory, const WalspeedWalEnd *wal, XLogRecPtr from, XLogRecPtr upto)
+{
+	for (; from < upto; from = walspeed_unit_end(from, wal->segment_size))
 	{
-		walspeed_segment_file_read(&source, page.data, at, XLOG_BLCKSZ);
-		if (!pg_memory_is_all_zeros(page.data, XLOG_BLCKSZ))
-			walspeed_segment_file_write(&copy, page.data, at, XLOG_BLCKSZ);
+		XLogRecPtr	to = Min(upto, walspeed_unit_end(from, wal->segment_size));
+		WalspeedSegmentFile source;
+		WalspeedSegmentFile copy;
+
+		if (!walspeed_segment_file_open(&source, XLOGDIR, wal, from, O_RDONLY))
+		{
+			if (errno != ENOENT)
+				return false;
+		}
+		else if (!walspeed_close_after(source.fd,
+									   walspeed_segment_file_open(&copy, directory, wal, from, O_WRONLY | O_CREAT | O_EXCL) &&
+									   walspeed_close_after(copy.fd, copy_pages(&source, &copy, from, to))))
+			return false;
 	}
-	walspeed_segment_file_close(&copy, !WALSPEED_FAULT(NO_SALVAGE_FLUSH));
-	walspeed_segment_file_close(&source, false);
+	return WALSPEED_FAULT(NO_SALVAGE_FLUSH) ||
+		(walspeed_sync_path(directory) && walspeed_sync_path(WALSPEED_SALVAGE_DIR));
 }
 
 char *
-walspeed_salvage(const WalspeedWalEnd *wal, XLogRecPtr upto)
+walspeed_salvage(const WalspeedSurvey *survey, WalspeedSalvageKind kind, char **failure)
 {
-	char	   *directory = make_directory(wal);
-	XLogRecPtr	from = walspeed_round_down(wal->last_record, XLOG_BLCKSZ);
+	const WalspeedWalEnd *wal = &survey->wal;
+	XLogRecPtr	from = wal->last_record ? wal->last_record : wal->next_record;
+	char		directory[MAXPGPATH];
 
-	while (from < upto)
+	if (kind == WALSPEED_SALVAGE_ROUTINE)
 	{
-		XLogRecPtr	to = Min(upto, walspeed_unit_end(from, wal_segment_size));
+		/* The record that was cut short can be a gigabyte long. */
+		from = Max(from, wal->end - Min(wal->end, WALSPEED_WRITE_WINDOW));
+		prune(MAX_ROUTINE_COPIES - 1);
+	}
+	from = walspeed_round_down(from, XLOG_BLCKSZ);
+	if ((*failure = check_room(survey->stale_upto - from, wal->segment_size)) != NULL)
+		return NULL;
 
-		copy_segment(directory, wal->tli, from, to);
-		from = to;
+	if (!walspeed_salvage_make_home() ||
+		!make_directory(directory, kind == WALSPEED_SALVAGE_ROUTINE ? ROUTINE_PREFIX : GIVEN_UP_PREFIX, wal))
+		*failure = psprintf("could not create a directory in \"%s\": %m", WALSPEED_SALVAGE_DIR);
+	else if (copy_range(directory, wal, from, survey->stale_upto))
+		return pstrdup(directory);
+	else
+	{
+		*failure = psprintf("could not copy WAL to \"%s\": %m", directory);
+		(void) rmtree(directory, true);
 	}
 
-	if (!WALSPEED_FAULT(NO_SALVAGE_FLUSH))
-	{
-		fsync_fname(directory, true);
-		fsync_fname(SALVAGE_DIR, true);
-		fsync_fname(".", true);
-	}
-	return directory;
+	/* This fails, as it should, if anything else is in there. */
+	(void) rmdir(WALSPEED_SALVAGE_DIR);
+	return NULL;
 }

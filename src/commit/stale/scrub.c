@@ -1,16 +1,12 @@
 /*-------------------------------------------------------------------------
  *
  * scrub.c
- *	  Erases what lies past the end of WAL, before new WAL is written.
+ *	  What the server does about the end of WAL when it starts.
  *
- * Recovery stops at the first hole, and leaves later records on disk. Nothing in
- * a record tells which run of the server wrote it. If new WAL came to end just
- * where one of them starts, the next recovery would replay it, and a transaction
- * that was rolled back would return.
- *
- * An engine writes at most WALSPEED_WRITE_WINDOW past durable WAL, so that much
- * is always erased. A damaged sector can leave far more behind; the range grows
- * for as long as records turn up.
+ * When crash recovery stops, the server surveys what lies behind (survey.c), and
+ * refuses to open if that or anything else proves damage (damage.c). Otherwise,
+ * before it writes new WAL, it saves the stale records if it can (salvage.c) and
+ * erases them (erase.c). pg_walspeed does the same with no server.
  *
  *-------------------------------------------------------------------------
  */
@@ -19,147 +15,157 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "access/timeline.h"
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
+#include "access/xlogrecovery.h"
 #include "miscadmin.h"
-#include "storage/fd.h"
-#include "utils/memutils.h"
+#include "replication/slot.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/lsn.h"
+#include "walspeed/commit/stale/damage.h"
+#include "walspeed/commit/stale/erase.h"
+#include "walspeed/commit/stale/finished.h"
 #include "walspeed/commit/stale/salvage.h"
-#include "walspeed/commit/segment.h"
+#include "walspeed/commit/stale/scrub.h"
 #include "walspeed/commit/stale/segment_file.h"
+#include "walspeed/commit/stale/verdict.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/seams.h"
 
-/* Divides every segment size. */
-#define CHUNK_BYTES WalSegMinSize
+/* These belong to the startup process. */
+static ControlFileData control_at_start;
+static bool given_up;
+static WalspeedSurvey survey;	/* the latest one */
 
-/* After a crash, the first page of this many more chunks is tried, to see past a long hole. */
-#define SAMPLED_CHUNKS 64
-
-typedef struct Scrub
+void
+walspeed_scrub_startup(const ControlFileData *control)
 {
+	control_at_start = *control;
+	given_up = walspeed_verdict_read(control->checkPoint).given_up;
+}
+
+static WalspeedWalEnd
+wal_end(TimeLineID tli, XLogRecPtr last_record, XLogRecPtr next_record, XLogRecPtr end)
+{
+	WalspeedWalEnd wal = {GetSystemIdentifier(), wal_segment_size, tli, last_record, next_record, end};
+
+	return wal;
+}
+
+/*
+ * A standby or a subscriber receives only durable WAL. But a client can report
+ * any position, so one counts only where WAL of this history is found.
+ */
+static void
+ask_slots(WalspeedDamage *damage)
+{
+	for (int i = 0; i < max_replication_slots; i++)
+	{
+		const ReplicationSlot *slot = &ReplicationSlotCtl->replication_slots[i];
+		XLogRecPtr	received = SlotIsPhysical(slot) ? slot->data.restart_lsn : slot->data.confirmed_flush;
+
+		if (slot->in_use && received <= survey.stale_upto &&
+			walspeed_damage_prove(damage, &survey.wal, received,
+								  "The client of replication slot \"%s\" has received WAL up to %X/%X.",
+								  NameStr(slot->data.name), LSN_FORMAT_ARGS(received)))
+			damage->fleeting = true;
+	}
+}
+
+/* A promoted server's new timeline has its own copy of the segment in which it began. */
+static TimeLineID
+timeline_of_file(XLogRecPtr position, TimeLineID replay_tli)
+{
+	if (control_at_start.minRecoveryPointTLI <= replay_tli)
+		return replay_tli;
+	return tliOfPointInHistory(walspeed_unit_end(position, wal_segment_size) - 1,
+							   readTimeLineHistory(control_at_start.minRecoveryPointTLI));
+}
+
+/*
+ * Crash recovery has found no further record in pg_wal. This runs at once, since
+ * the pages that redo is about to write could overwrite the proof of damage.
+ *
+ * Returns the position that recovery must reach before the data is consistent.
+ * That is where it stands, unless WAL is damaged and a signal file lets recovery
+ * go on, with sound WAL from the archive or a primary.
+ */
+XLogRecPtr
+walspeed_crash_recovery_stopped(XLogReaderState *reader, TimeLineID replay_tli)
+{
+	XLogRecPtr	end = Max(reader->EndRecPtr, reader->missingContrecPtr);
+	WalspeedDamage damage = {0};
 	WalspeedWalEnd wal;
-	char	   *chunk;
-	XLogRecPtr	records_upto;	/* the end of the last page with stale records */
-	XLogRecPtr	nonzero_upto;	/* likewise, with anything at all */
-} Scrub;
+	char	   *message;
+	char	   *detail;
 
-static XLogRecPtr
-scrub_limit(const Scrub *scrub)
-{
-	return walspeed_round_up(Max(scrub->wal.end, scrub->records_upto) + WALSPEED_WRITE_WINDOW,
-							 XLOG_BLCKSZ);
-}
-
-/* Reads into the chunk. The mark of a blank segment reads as zeros. */
-static void
-read_chunk(Scrub *scrub, WalspeedSegmentFile *file, XLogRecPtr from, Size size)
-{
-	walspeed_segment_file_read(file, scrub->chunk, from, size);
-	if (from % wal_segment_size == 0)
-		walspeed_segment_mark_blank(scrub->chunk, false);
-}
-
-/* Looks at whole pages within one chunk. */
-static void
-examine(Scrub *scrub, XLogRecPtr from, XLogRecPtr upto)
-{
-	WalspeedSegmentFile file;
-
-	if (!walspeed_segment_file_open(&file, XLOGDIR, scrub->wal.tli, from, O_RDONLY))
-		return;
-	read_chunk(scrub, &file, from, upto - from);
-	walspeed_segment_file_close(&file, false);
-
-	for (XLogRecPtr at = from; at < upto; at += XLOG_BLCKSZ)
+	/* PostgreSQL itself stops if it has read no record, or not all of a backup. */
+	if (reader->ReadRecPtr == InvalidXLogRecPtr || control_at_start.backupStartPoint != InvalidXLogRecPtr ||
+		WALSPEED_FAULT(NO_DAMAGE_CHECK))
+		return reader->EndRecPtr;
+	if (given_up)
 	{
-		const char *page = scrub->chunk + (at - from);
-		uint32		valid = at < scrub->wal.end ? scrub->wal.end - at : 0;
-
-		if (pg_memory_is_all_zeros(page + valid, XLOG_BLCKSZ - valid))
-			continue;
-		scrub->nonzero_upto = Max(scrub->nonzero_upto, at + XLOG_BLCKSZ);
-		if (walspeed_page_is_stale(page, at, &scrub->wal))
-			scrub->records_upto = Max(scrub->records_upto, at + XLOG_BLCKSZ);
+		ereport(LOG, errmsg("walspeed: any WAL after %X/%X has been given up with pg_walspeed",
+							LSN_FORMAT_ARGS(reader->EndRecPtr)));
+		return reader->EndRecPtr;
 	}
+
+	wal = wal_end(timeline_of_file(end, replay_tli), reader->ReadRecPtr, reader->EndRecPtr, end);
+	survey = walspeed_survey(&wal, true);
+	ask_slots(&damage);
+	if (!walspeed_damage_assess(&damage, &survey, &control_at_start))
+		return reader->EndRecPtr;
+
+	/* Neither the next start, nor pg_walspeed, might be able to find such a proof. */
+	if (damage.fleeting)
+		(void) walspeed_verdict_write(control_at_start.checkPoint, (WalspeedVerdict) {.durable = damage.durable});
+
+	walspeed_damage_describe(&damage, &survey, &message, &detail);
+	ereport(ArchiveRecoveryRequested ? WARNING : FATAL,
+			errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg_internal("walspeed: %s", message),
+			errdetail_internal("%s", detail),
+			ArchiveRecoveryRequested ?
+			errhint("The server stays closed until it has replayed sound WAL up to %X/%X from the archive or a primary. To give that WAL up, stop the server, remove the signal file, and run \"pg_walspeed discard --force -D DATADIR\".",
+					LSN_FORMAT_ARGS(damage.durable)) :
+			errhint(WALSPEED_DAMAGE_HINT));
+	return damage.durable;
 }
 
-/* Reads everything that is to be erased, so that a bad block stops us first. */
+/* Writes that were never acknowledged are no reason to stay closed, so this may fail. */
 static void
-survey(Scrub *scrub, int samples)
+save_if_possible(void)
 {
-	XLogRecPtr	at = walspeed_round_down(scrub->wal.end, XLOG_BLCKSZ);
+	char	   *failure;
+	char	   *directory = walspeed_salvage(&survey, WALSPEED_SALVAGE_ROUTINE, &failure);
 
-	while (at < scrub_limit(scrub))
-	{
-		XLogRecPtr	from = at;
-
-		at = walspeed_unit_end(at, CHUNK_BYTES);
-		examine(scrub, from, at);
-
-		/* A find moves the limit, and the survey goes on. */
-		for (int i = 0; i < samples && at >= scrub_limit(scrub); i++)
-			examine(scrub, at + i * CHUNK_BYTES, at + i * CHUNK_BYTES + XLOG_BLCKSZ);
-	}
-}
-
-/* Zeroes a range of one segment, and returns how much had to be written. */
-static uint64
-erase(Scrub *scrub, XLogRecPtr from, XLogRecPtr upto)
-{
-	WalspeedSegmentFile file;
-	uint64		erased = 0;
-
-	if (!walspeed_segment_file_open(&file, XLOGDIR, scrub->wal.tli, from, O_RDWR))
-		return 0;
-	while (from < upto)
-	{
-		Size		size = Min(upto, walspeed_unit_end(from, CHUNK_BYTES)) - from;
-
-		read_chunk(scrub, &file, from, size);
-		if (!pg_memory_is_all_zeros(scrub->chunk, size))
-		{
-			memset(scrub->chunk, 0, size);
-			if (from % wal_segment_size == 0)
-				walspeed_segment_mark_blank(scrub->chunk, true);
-			walspeed_segment_file_write(&file, scrub->chunk, from, size);
-			erased += size;
-		}
-		from += size;
-	}
-	walspeed_segment_file_close(&file, !WALSPEED_FAULT(NO_SCRUB_FLUSH));
-	return erased;
+	ereport(LOG,
+			directory ?
+			errmsg("walspeed: saved stale WAL records between %X/%X and %X/%X in \"%s\"",
+				   LSN_FORMAT_ARGS(survey.wal.end), LSN_FORMAT_ARGS(survey.stale_upto), directory) :
+			errmsg("walspeed: kept no copy of the stale WAL records between %X/%X and %X/%X: %s",
+				   LSN_FORMAT_ARGS(survey.wal.end), LSN_FORMAT_ARGS(survey.stale_upto), failure),
+			errdetail("They lie past the end of valid WAL and are being erased from \"%s\". After a power failure they are writes that were never acknowledged.",
+					  XLOGDIR),
+			directory ?
+			errhint("If the storage is in doubt, move the copy elsewhere and examine it with pg_waldump. Otherwise it is deleted in time.") : 0);
 }
 
 /* Direct writes would have to evict what we have read, one commit at a time. */
 static void
-drop_from_cache(const Scrub *scrub)
+drop_from_cache(void)
 {
 	WalspeedSegmentFile file;
 
-	for (XLogRecPtr at = scrub->wal.end; at < scrub_limit(scrub); at = walspeed_unit_end(at, wal_segment_size))
+	for (XLogRecPtr at = survey.wal.end; at < survey.limit; at = walspeed_unit_end(at, wal_segment_size))
 	{
-		if (!walspeed_segment_file_open(&file, XLOGDIR, scrub->wal.tli, at, O_RDONLY))
+		if (!walspeed_segment_file_open(&file, XLOGDIR, &survey.wal, at, O_RDONLY))
 			continue;
 		(void) posix_fadvise(file.fd, XLogSegmentOffset(at, wal_segment_size), 0, POSIX_FADV_DONTNEED);
-		walspeed_segment_file_close(&file, false);
+		close(file.fd);
 	}
-}
-
-/* A segment that had been finished is unfinished again, and not for the archive yet. */
-static void
-withdraw_from_archiver(TimeLineID tli, XLogRecPtr position)
-{
-	char		name[MAXFNAMELEN];
-	char		path[MAXPGPATH];
-
-	XLogFileName(name, tli, position / wal_segment_size, wal_segment_size);
-	StatusFilePath(path, name, ".ready");
-	if (access(path, F_OK) == 0)
-		durable_unlink(path, FATAL);
 }
 
 /*
@@ -170,40 +176,41 @@ withdraw_from_archiver(TimeLineID tli, XLogRecPtr position)
 void
 walspeed_scrub(XLogRecPtr last_record, XLogRecPtr end, TimeLineID tli, bool crashed)
 {
-	Scrub		scrub = {.wal = {.tli = tli,.last_record = last_record,.end = end}};
-	XLogRecPtr	upto;
+	WalspeedWalEnd wal = wal_end(tli, last_record, end, end);
+	uint64		erased = 0;
+	char	   *failure;
 
 	if (IsBootstrapProcessingMode() || WALSPEED_FAULT(NO_SCRUB))
 		return;
 
-	scrub.chunk = palloc(CHUNK_BYTES);
-	survey(&scrub, crashed ? SAMPLED_CHUNKS : 0);
+	if (survey.wal.tli != tli || survey.wal.end != end)
+		survey = walspeed_survey(&wal, crashed);
+	if (survey.stale_upto != InvalidXLogRecPtr)
+		save_if_possible();
+	if (survey.unreadable_upto != InvalidXLogRecPtr)
+		ereport(WARNING,
+				errmsg("walspeed: parts of \"%s\" between %X/%X and %X/%X cannot be read, and are being overwritten",
+					   XLOGDIR, LSN_FORMAT_ARGS(end), LSN_FORMAT_ARGS(survey.unreadable_upto)),
+				errdetail("They lie past the end of valid WAL."),
+				errhint("Check the storage that holds \"%s\".", XLOGDIR));
 
-	if (scrub.records_upto > 0)
-	{
-		const char *directory = walspeed_salvage(&scrub.wal, scrub.records_upto);
-
-		ereport(LOG,
-				errmsg("walspeed: saved stale WAL records between %X/%X and %X/%X in \"%s\"",
-					   LSN_FORMAT_ARGS(end), LSN_FORMAT_ARGS(scrub.records_upto), directory),
-				errdetail("They lie past the end of valid WAL and are being erased from \"%s\". After a power failure they are writes that were never acknowledged; after damage to the storage they may be commits.",
-						  XLOGDIR),
-				errhint("Examine the copy with pg_waldump if the storage is in doubt. Otherwise it can be deleted."));
-	}
-
-	/*
-	 * Backwards, so that a crash leaves no long hole for the next survey to
-	 * stop at.
-	 */
-	for (upto = Min(scrub.nonzero_upto, scrub_limit(&scrub)); upto > end;)
-	{
-		XLogRecPtr	from = Max(end, walspeed_round_down(upto - 1, Min(wal_segment_size, WALSPEED_WRITE_WINDOW)));
-
-		withdraw_from_archiver(tli, from);
-		walspeed_count(WALSPEED_STALE_BYTES_ERASED, erase(&scrub, from, upto));
-		upto = from;
-	}
+	if ((failure = walspeed_finished_withdraw(&wal)) != NULL ||
+		(failure = walspeed_erase(&wal, survey.dirty_upto, &erased)) != NULL)
+		ereport(FATAL,
+				errcode(ERRCODE_IO_ERROR),
+				errmsg_internal("walspeed: %s", failure),
+				errdetail("New WAL is about to be written there."),
+				errhint("Check the permissions, the free space and the health of the storage that holds \"%s\", then start the server again.",
+						XLOGDIR));
+	walspeed_count(WALSPEED_STALE_BYTES_ERASED, erased);
 	if (walspeed_engine_bypasses_cache() && !WALSPEED_FAULT(NO_SCRUB_FLUSH))
-		drop_from_cache(&scrub);
-	pfree(scrub.chunk);
+		drop_from_cache();
+}
+
+/* A checkpoint or a restartpoint is complete, and is about to remove old WAL. */
+void
+walspeed_scrub_after_checkpoint(void)
+{
+	walspeed_verdict_forget();
+	walspeed_salvage_expire();
 }

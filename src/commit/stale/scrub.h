@@ -1,0 +1,16 @@
+/*-------------------------------------------------------------------------
+ *
+ * scrub.h
+ *	  What the server does about the end of WAL when it starts.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_SCRUB_H
+#define WALSPEED_SCRUB_H
+
+#include "catalog/pg_control.h"
+
+/* In the startup process, before recovery changes its copy of pg_control. */
+extern void walspeed_scrub_startup(const ControlFileData *control);
+
+#endif							/* WALSPEED_SCRUB_H */
