@@ -172,6 +172,7 @@ walspeed_salvage(const WalspeedSurvey *survey, WalspeedSalvageKind kind, char **
 {
 	const WalspeedWalEnd *wal = &survey->wal;
 	XLogRecPtr	from = wal->last_record ? wal->last_record : wal->next_record;
+	bool		had_home = access(WALSPEED_SALVAGE_DIR, F_OK) == 0;
 	char		directory[MAXPGPATH];
 
 	if (kind == WALSPEED_SALVAGE_ROUTINE)
@@ -195,7 +196,7 @@ walspeed_salvage(const WalspeedSurvey *survey, WalspeedSalvageKind kind, char **
 		(void) rmtree(directory, true);
 	}
 
-	/* This fails, as it should, if anything else is in there. */
-	(void) rmdir(WALSPEED_SALVAGE_DIR);
+	if (!had_home)
+		(void) rmdir(WALSPEED_SALVAGE_DIR);
 	return NULL;
 }
