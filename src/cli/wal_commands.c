@@ -64,7 +64,10 @@ erase_records(const ControlFileData *control)
 	uint64		erased = 0;
 	char	   *failure;
 
-	/* No server starts without the checkpoint record. walspeed erases it after redo. */
+	/*
+	 * No server starts without the checkpoint record. walspeed erases it
+	 * after redo.
+	 */
 	if (control->checkPoint >= survey.wal.next_record || !walspeed_crashed_as_primary(control))
 		return;
 	if ((failure = walspeed_finished_withdraw(&survey.wal)) != NULL ||
@@ -127,6 +130,7 @@ fail_to_save(const char *failure)
 bool
 walspeed_wal_give_up(const ControlFileData *control, bool ring_lost)
 {
+	WalspeedVerdict consent = {.given_up = true};
 	bool		damaged;
 
 	if (!awaits_recovery(control))
@@ -147,8 +151,11 @@ walspeed_wal_give_up(const ControlFileData *control, bool ring_lost)
 		printf("Kept the WAL behind the damage in \"%s\".\n", directory);
 	}
 
-	/* Data pages or slots may be ahead of what is left, and the server would refuse. */
-	if (!walspeed_verdict_write(control->checkPoint, (WalspeedVerdict) {.given_up = true}))
+	/*
+	 * Data pages or slots may be ahead of what is left, and the server would
+	 * refuse.
+	 */
+	if (!walspeed_verdict_write(control->checkPoint, consent))
 		fail_to_save(psprintf("could not write to directory \"%s\": %m", WALSPEED_SALVAGE_DIR));
 	if (damaged)
 		erase_records(control);

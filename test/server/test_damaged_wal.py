@@ -194,7 +194,9 @@ def test_a_finished_segment_is_proof(make_server, settings):
     hole = place_for_damage(server)
     emit(server, MB)
     status = wal.directory / "archive_status" / wal.file(hole).name
-    wait_until(status.with_suffix(".done" if settings is ARCHIVING else ".ready").exists, "it shows")
+    wait_until(
+        status.with_suffix(".done" if settings is ARCHIVING else ".ready").exists, "it shows"
+    )
     server.stop("immediate")
     wal.lose_sector(hole)
     assert_refused(server, "had been finished")

@@ -223,7 +223,9 @@ def damage(server, hole):
     return segment
 
 
-@pytest.mark.parametrize(("name", "source"), [("mapped-msync", "archive"), ("ring-block", "standby")])
+@pytest.mark.parametrize(
+    ("name", "source"), [("mapped-msync", "archive"), ("ring-block", "standby")]
+)
 def test_put_a_segment_back(make_engine_server, make_standby, work, name, source):
     server = make_engine_server(name, ARCHIVING | KEEP_WAL)
     standby = make_standby(server) if source == "standby" else None

@@ -76,7 +76,10 @@ read_again(WalspeedDamage *damage, const WalspeedWalEnd *wal)
 static void
 ask_control_file(WalspeedDamage *damage, const WalspeedWalEnd *wal, const ControlFileData *control)
 {
-	/* Recovery must have read all of that record, and not just have reached it. */
+	/*
+	 * Recovery must have read all of that record, and not just have reached
+	 * it.
+	 */
 	if (control->checkPoint >= wal->next_record)
 		walspeed_damage_prove(damage, wal, Max(control->checkPoint, wal->end) + 1,
 							  "The last checkpoint is at %X/%X.", LSN_FORMAT_ARGS(control->checkPoint));

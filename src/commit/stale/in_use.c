@@ -52,7 +52,10 @@ walspeed_in_use_exclusively(bool wait)
 	fd = open(XLOG_CONTROL_FILE, (access(XLOG_CONTROL_FILE, W_OK) == 0 ? O_RDWR : O_RDONLY) | O_CLOEXEC);
 	for (long waited = 0; flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;)
 	{
-		/* Only servers share the lock. Another pg_walspeed is worth waiting for. */
+		/*
+		 * Only servers share the lock. Another pg_walspeed is worth waiting
+		 * for.
+		 */
 		if (flock(fd, LOCK_SH | LOCK_NB) == 0)
 		{
 			(void) flock(fd, LOCK_UN);

@@ -73,7 +73,10 @@ walspeed_records_follow(WalspeedRecords *records, XLogRecPtr from, XLogRecPtr up
 	XLogBeginRead(reader, from);
 	while (found->end <= upto)
 	{
-		/* Like recovery, refuse a page of a timeline that is not in the history. */
+		/*
+		 * Like recovery, refuse a page of a timeline that is not in the
+		 * history.
+		 */
 		if (XLogReadRecord(reader, &message) == NULL || reader->latestPageTLI > records->wal.tli)
 		{
 			found->end = Max(found->end, reader->missingContrecPtr);

@@ -101,7 +101,10 @@ walspeed_crash_recovery_stopped(XLogReaderState *reader, TimeLineID replay_tli)
 	char	   *message;
 	char	   *detail;
 
-	/* PostgreSQL itself stops if it has read no record, or not all of a backup. */
+	/*
+	 * PostgreSQL itself stops if it has read no record, or not all of a
+	 * backup.
+	 */
 	if (reader->ReadRecPtr == InvalidXLogRecPtr || control_at_start.backupStartPoint != InvalidXLogRecPtr ||
 		WALSPEED_FAULT(NO_DAMAGE_CHECK))
 		return reader->EndRecPtr;
@@ -118,9 +121,16 @@ walspeed_crash_recovery_stopped(XLogReaderState *reader, TimeLineID replay_tli)
 	if (!walspeed_damage_assess(&damage, &survey, &control_at_start))
 		return reader->EndRecPtr;
 
-	/* Neither the next start, nor pg_walspeed, might be able to find such a proof. */
+	/*
+	 * Neither the next start, nor pg_walspeed, might be able to find such a
+	 * proof.
+	 */
 	if (damage.fleeting)
-		(void) walspeed_verdict_write(control_at_start.checkPoint, (WalspeedVerdict) {.durable = damage.durable});
+	{
+		WalspeedVerdict verdict = {.durable = damage.durable};
+
+		(void) walspeed_verdict_write(control_at_start.checkPoint, verdict);
+	}
 
 	walspeed_damage_describe(&damage, &survey, &message, &detail);
 	ereport(ArchiveRecoveryRequested ? WARNING : FATAL,

@@ -51,7 +51,10 @@ walspeed_verdict_write(XLogRecPtr checkpoint, WalspeedVerdict verdict)
 								checkpoint, verdict.given_up ? GIVEN_UP : "damaged", verdict.durable);
 	int			fd;
 
-	/* Every line has one length, so a new one replaces the old within a sector. */
+	/*
+	 * Every line has one length, so a new one replaces the old within a
+	 * sector.
+	 */
 	return walspeed_salvage_make_home() &&
 		(fd = open(VERDICT_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, pg_file_create_mode)) >= 0 &&
 		walspeed_close_after(fd, walspeed_write_all(fd, line, size, 0, true)) &&

@@ -83,7 +83,10 @@ try_pages_of(Search *search, XLogReaderState *record)
 			search->reads++;
 		}
 
-		/* An LSN where there is no WAL is a corrupt page's, and proves nothing. */
+		/*
+		 * An LSN where there is no WAL is a corrupt page's, and proves
+		 * nothing.
+		 */
 		search->found = page->lsn >= record->EndRecPtr && page->lsn <= search->survey->stale_upto;
 	}
 }
