@@ -9,8 +9,8 @@ import pytest
 from replay.modes import assert_harm_unless_none
 from server.ring.steps import run
 from server.stale import COMMITS, SETTINGS, crash_with_tail, give_up, salvage_directories
-from server.support import INSERT, KB, MB, cut_power, fill_volume, restart
-from server.wal import Wal
+from server.support import INSERT, KB, MB, committing, cut_power, fill_volume, restart, wait_until
+from server.wal import Wal, flush_position
 from walspeed_bench import builds
 from walspeed_bench.cluster import make_server_dir
 
@@ -71,6 +71,12 @@ def lose_a_tail(server, size=64 * KB):
     return tail
 
 
+def fill_but_for(disk, free):
+    ballast = fill_volume(disk.path)
+    while shutil.disk_usage(disk.path).free < free:  # root could also take the reserved blocks
+        os.truncate(ballast, ballast.stat().st_size - 64 * KB)
+
+
 def assert_started_with_no_copy(server, tail, cause):
     server.start()
     assert re.search(f"kept no copy of the stale WAL records.*{cause}", server.log_text())
@@ -104,9 +110,7 @@ def test_a_copy_takes_no_space_that_the_start_may_need(make_server, make_simdisk
     disk = make_simdisk(size="128M")
     server = make_server(SETTINGS, data=disk.path / "data", wal_dir=work / "wal")
     tail = lose_a_tail(server, 4 * MB)
-    ballast = fill_volume(disk.path)
-    while shutil.disk_usage(disk.path).free < free_mb * MB:
-        os.truncate(ballast, ballast.stat().st_size - MB // 4)
+    fill_but_for(disk, free_mb * MB)
     assert_started_with_no_copy(server, tail, "needs .* MB of free space")
     assert not (server.data / "walspeed_salvage").exists()
 
@@ -147,3 +151,25 @@ def test_no_copy_enters_a_base_backup(make_server, work, build):
     server.start({"wal_level": "replica", "max_wal_senders": 2})
     server.tool("pg_basebackup", "-D", work / "backup", "-cfast", "--no-sync")
     assert list(work.glob("backup/walspeed_salvage/*")) == []
+
+
+@pytest.mark.long
+def test_power_cuts_under_large_commits_with_a_full_data_volume(make_server, make_simdisk, tally):
+    data_disk = make_simdisk(size="128M")
+    wal_disk = make_simdisk(size="1G", write_us=5000, jitter_us=5000)
+    settings = SETTINGS | {"restart_after_crash": False}
+    server = make_server(settings, data=data_disk.path / "data", disk=wal_disk)
+    server.sql("CHECKPOINT")
+    fill_but_for(data_disk, 256 * KB)  # what stock needs to start
+
+    starts = with_stale_records = 0
+    while starts < 8 or with_stale_records == 0:
+        assert starts < 60, "no cut left stale records"
+        start = flush_position(server)
+        with committing(server, "SELECT pg_logical_emit_message(true, '', repeat('x', 409600))"):
+            wait_until(lambda start=start: flush_position(server) > start + 8 * MB, "WAL flows")
+            cut_power(server, wal_disk)
+        server.start()
+        starts += 1
+        with_stale_records = server.log_text().count("kept no copy")
+    tally("starts on a full volume", {"in all": starts, "with stale records": with_stale_records})
