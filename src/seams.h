@@ -57,6 +57,10 @@ extern bool walspeed_worker_may_start(struct RegisteredBgWorker *rw);
 extern bool walspeed_worker_exited(struct RegisteredBgWorker *rw);
 extern void walspeed_worker_crashed(struct RegisteredBgWorker *rw);
 
+/* core/shmem.c */
+extern void *walspeed_shmem_address(Size size);
+extern void walspeed_shmem_unmap(void);
+
 /* commit/engine.c */
 extern void walspeed_arm(TimeLineID tli);
 extern void walspeed_disarm(void);
@@ -127,9 +131,6 @@ extern void walspeed_redo_missed(struct SMgrRelationData *file, ForkNumber fork,
 extern void walspeed_redo_wrote_victim(void);
 extern void walspeed_redo_loaded(const RelFileLocator *file, ForkNumber fork,
 								 BlockNumber block, Buffer buffer);
-
-/* replay/prefault.c */
-extern void *walspeed_shmem_address(Size size);
 
 /* replay/replay.c */
 extern void walspeed_replay_begin(XLogRecPtr lsn);

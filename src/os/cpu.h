@@ -8,17 +8,13 @@
 #ifndef WALSPEED_CPU_H
 #define WALSPEED_CPU_H
 
-#include <sched.h>
-#include <unistd.h>
+/* The lower of the affinity mask and the quota. Reads several files. */
+extern int	walspeed_cpu_count(void);
 
-static inline int
-walspeed_cpu_count(void)
-{
-	cpu_set_t	allowed;
-
-	if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0)
-		return CPU_COUNT(&allowed);
-	return Max(1, sysconf(_SC_NPROCESSORS_ONLN));
-}
+/*
+ * The lowest quota of this process's control groups and their ancestors, rounded
+ * up to whole processors, or INT_MAX. "root" goes before every path, for tests.
+ */
+extern int	walspeed_cpu_quota(const char *root);
 
 #endif							/* WALSPEED_CPU_H */

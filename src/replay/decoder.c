@@ -16,8 +16,8 @@
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 #include "storage/fd.h"
-#include "storage/shmem.h"
 #include "walspeed/core/helpers.h"
+#include "walspeed/core/shmem.h"
 #include "walspeed/os/futex.h"
 #include "walspeed/replay/decoder.h"
 #include "walspeed/replay/stats.h"
@@ -43,9 +43,7 @@ static uint64 reclaimed;
 void
 walspeed_decoder_shmem_init(void)
 {
-	bool		found;
-
-	walspeed_decoder = ShmemInitStruct("walspeed decoder", sizeof(WalspeedDecoder), &found);
+	walspeed_decoder = walspeed_shmem_map("walspeed decoder", sizeof(WalspeedDecoder));
 	pg_atomic_init_u32(&walspeed_decoder->started, 0);
 	pg_atomic_init_u32(&walspeed_decoder->adopted, 0);
 	walspeed_decoder_reset();

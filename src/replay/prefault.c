@@ -11,25 +11,10 @@
  */
 #include "postgres.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "storage/bufmgr.h"
 #include "storage/pg_shmem.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/shmem.h"
 #include "walspeed/replay/prefault.h"
-#include "walspeed/seams.h"
-
-/* From Linux 5.14 and 6.1. Older kernels refuse them. */
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25
-#endif
-
-#define HUGE_PAGE ((uintptr_t) 2 * 1024 * 1024)
 
 /* Memory that may never be needed, at most. */
 #define LEAD ((uintptr_t) 16 * 1024 * 1024)
@@ -43,38 +28,7 @@ static int	collapses_to_fail;
 static char *
 pool_end(void)
 {
-	return (char *) TYPEALIGN_DOWN(HUGE_PAGE, BufferBlocks + (Size) NBuffers * BLCKSZ);
-}
-
-/* Whoever has turned huge pages off, here or for the machine, gets none. */
-static bool
-huge_pages_allowed(void)
-{
-	char		setting[64] = "";
-	int			fd = open("/sys/kernel/mm/transparent_hugepage/enabled", O_RDONLY);
-	bool		known = fd >= 0 && read(fd, setting, sizeof(setting) - 1) > 0;
-
-	if (fd >= 0)
-		close(fd);
-	return known && strstr(setting, "[never]") == NULL && huge_pages != HUGE_PAGES_OFF;
-}
-
-/*
- * Where to ask for the main shared memory. The kernel maps a huge page only at
- * an aligned address, and does not align shared memory by itself.
- */
-void *
-walspeed_shmem_address(Size size)
-{
-	void	   *room;
-
-	if (!walspeed_replay_enabled)
-		return NULL;
-	room = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	if (room == MAP_FAILED)
-		return NULL;
-	munmap(room, size + HUGE_PAGE);
-	return (void *) TYPEALIGN(HUGE_PAGE, room);
+	return (char *) TYPEALIGN_DOWN(WALSPEED_HUGE_PAGE, BufferBlocks + (Size) NBuffers * BLCKSZ);
 }
 
 static void
@@ -82,13 +36,12 @@ fault_in(char *start)
 {
 	if (collapses_to_fail > 0)
 	{
-		/* An empty range cannot be collapsed. */
-		if (madvise(start, BLCKSZ, MADV_POPULATE_WRITE) == 0 && madvise(start, HUGE_PAGE, MADV_COLLAPSE) == 0)
+		if (walspeed_shmem_collapse(start))
 			return;
 		if (errno != EAGAIN)
 			collapses_to_fail--;
 	}
-	if (madvise(start, HUGE_PAGE, MADV_POPULATE_WRITE) != 0)
+	if (!walspeed_shmem_populate(start))
 		next = pool_end();
 }
 
@@ -96,20 +49,20 @@ fault_in(char *start)
 bool
 walspeed_prefault(int used)
 {
-	char	   *frontier = (char *) TYPEALIGN(HUGE_PAGE, BufferBlocks + (Size) used * BLCKSZ);
+	char	   *frontier = (char *) TYPEALIGN(WALSPEED_HUGE_PAGE, BufferBlocks + (Size) used * BLCKSZ);
 
 	if (next == NULL)
 	{
 		next = huge_pages_status == HUGE_PAGES_ON ? pool_end() : frontier;
-		collapses_to_fail = huge_pages_allowed() ? MAX_COLLAPSE_FAILURES : 0;
+		collapses_to_fail = walspeed_shmem_may_collapse() ? MAX_COLLAPSE_FAILURES : 0;
 	}
 
 	/* Memory that redo is filling now would be locked against it meanwhile. */
 	next = Max(next, frontier);
 	if (next >= pool_end() || next >= frontier + LEAD)
 		return false;
-	next += HUGE_PAGE;
-	fault_in(next - HUGE_PAGE);
+	next += WALSPEED_HUGE_PAGE;
+	fault_in(next - WALSPEED_HUGE_PAGE);
 	return true;
 }
 

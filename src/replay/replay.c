@@ -53,7 +53,7 @@ walspeed_replay_shmem_size(void)
 {
 	return sizeof(WalspeedReplayStats) +
 		walspeed_cleaner_shmem_size() + walspeed_dirty_shmem_size() +
-		walspeed_data_sync_shmem_size() + (walspeed_replay_enabled ? sizeof(WalspeedDecoder) : 0);
+		walspeed_data_sync_shmem_size();
 }
 
 void

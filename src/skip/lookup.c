@@ -17,9 +17,9 @@
 #include "access/xlogutils.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "storage/shmem.h"
 #include "utils/rel.h"
 #include "walspeed/core/settings.h"
+#include "walspeed/core/shmem.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/seams.h"
 #include "walspeed/skip/bufmgr_access.h"
@@ -37,20 +37,12 @@ census_is_wanted(void)
 	return walspeed_engine_setting != WALSPEED_ENGINE_STOCK && IsPostmasterEnvironment;
 }
 
-Size
-walspeed_lookup_shmem_size(void)
-{
-	return census_is_wanted() ? walspeed_census_size(NBuffers) : 0;
-}
-
 void
 walspeed_lookup_shmem_init(void)
 {
-	bool		found;
-
 	if (census_is_wanted())
 		walspeed_census_init(&census,
-							 ShmemInitStruct("walspeed census", walspeed_census_size(NBuffers), &found),
+							 walspeed_shmem_map("walspeed census", walspeed_census_size(NBuffers)),
 							 NBuffers);
 }
 

@@ -10,7 +10,6 @@
 
 #include "walspeed/skip/census.h"
 
-extern Size walspeed_lookup_shmem_size(void);
 extern void walspeed_lookup_shmem_init(void);
 
 /* False where PostgreSQL's own code is to run. The rest needs it to be true. */

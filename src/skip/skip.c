@@ -67,7 +67,7 @@ static Measurement current;
 Size
 walspeed_skip_shmem_size(void)
 {
-	return add_size(sizeof(SharedModel), walspeed_lookup_shmem_size());
+	return sizeof(SharedModel);
 }
 
 void

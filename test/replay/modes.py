@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import pytest
+from rigs.cgroup import usable_processors
 
 HINT = {"walspeed.replay_reads": "hint"}
 # Left to itself, a small pool allows only a read or two in flight.
@@ -17,7 +18,7 @@ NO_HELPERS = {"walspeed.debug_helpers": False}
 NO_IMAGES = {"full_page_writes": False}
 OFF = {"walspeed.replay": False}
 
-HAS_DECODER = len(os.sched_getaffinity(0)) > 1
+HAS_DECODER = usable_processors() > 1
 DECODED = "decoded_ahead" if HAS_DECODER else ""
 HELPED = f"{DECODED} buffers_freed written_by_cleaner"
 

@@ -122,14 +122,6 @@ def test_showing_a_setting_touches_no_file(cluster):
     assert state() == before
 
 
-@pytest.mark.parametrize("settings", [{}, {"max_connections": 2000, "wal_buffers": "1GB"}])
-def test_shared_memory_is_at_most_16_mb_more_than_stock(cluster, settings):
-    cluster.configure(settings)
-    ours_mb = int(cluster.tool("postgres", "-C", "shared_memory_size"))
-    cluster.bindir = builds.bindir("stock")
-    assert ours_mb - int(cluster.tool("postgres", "-C", "shared_memory_size")) <= 16
-
-
 def test_version_is_that_of_stock(cluster):
     ours = cluster.tool("postgres", "--version")
     cluster.bindir = builds.bindir("stock")

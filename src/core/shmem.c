@@ -1,0 +1,129 @@
+/*-------------------------------------------------------------------------
+ *
+ * shmem.c
+ *	  Shared memory outside PostgreSQL's main segment.
+ *
+ * An operator may have reserved just the huge pages that stock needs for that
+ * segment, so it gets only our small structures. A large area has a mapping of
+ * its own, which every process inherits at the same address.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "storage/ipc.h"
+#include "storage/pg_shmem.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/core/shmem.h"
+#include "walspeed/seams.h"
+
+/* From Linux 5.14 and 6.1. Older kernels refuse them. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+#define MAX_AREAS 4
+
+typedef struct Area
+{
+	char	   *start;
+	Size		size;
+} Area;
+
+static Area areas[MAX_AREAS];
+static int	num_areas;
+
+/*
+ * The kernel maps a huge page only at an aligned address, and does not align
+ * shared memory by itself. This is only a hint, and may be NULL.
+ */
+static void *
+aligned_address(Size size)
+{
+	Size		span = size + WALSPEED_HUGE_PAGE;
+	void	   *room = mmap(NULL, span, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (room == MAP_FAILED)
+		return NULL;
+	munmap(room, span);
+	return (void *) TYPEALIGN(WALSPEED_HUGE_PAGE, room);
+}
+
+/* Where to ask for the main segment, in which replay collapses the buffers. */
+void *
+walspeed_shmem_address(Size size)
+{
+	return walspeed_replay_enabled ? aligned_address(size) : NULL;
+}
+
+/* Whoever has turned huge pages off, here or for the machine, gets none. */
+bool
+walspeed_shmem_may_collapse(void)
+{
+	char		setting[64] = "";
+	int			fd = open("/sys/kernel/mm/transparent_hugepage/enabled", O_RDONLY);
+	bool		known = fd >= 0 && read(fd, setting, sizeof(setting) - 1) > 0;
+
+	if (fd >= 0)
+		close(fd);
+	return known && strstr(setting, "[never]") == NULL && huge_pages != HUGE_PAGES_OFF;
+}
+
+bool
+walspeed_shmem_collapse(char *start)
+{
+	/* An empty range cannot be collapsed. */
+	return madvise(start, BLCKSZ, MADV_POPULATE_WRITE) == 0 && madvise(start, WALSPEED_HUGE_PAGE, MADV_COLLAPSE) == 0;
+}
+
+bool
+walspeed_shmem_populate(char *start)
+{
+	return madvise(start, WALSPEED_HUGE_PAGE, MADV_POPULATE_WRITE) == 0;
+}
+
+/* Also for the logger, which outlives a crash and would keep the old memory. */
+void
+walspeed_shmem_unmap(void)
+{
+	for (; num_areas > 0; num_areas--)
+		munmap(areas[num_areas - 1].start, areas[num_areas - 1].size);
+}
+
+static void
+unmap_at_exit(int code, Datum arg)
+{
+	walspeed_shmem_unmap();
+}
+
+void *
+walspeed_shmem_map(const char *name, Size size)
+{
+	char	   *start = mmap(aligned_address(size), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	if (start == MAP_FAILED)
+		ereport(FATAL,
+				errcode(ERRCODE_OUT_OF_MEMORY),
+				errmsg("could not map %zu bytes of shared memory for \"%s\": %m", size, name),
+				errhint("Free some memory, or reduce \"shared_buffers\"."));
+	if (num_areas == MAX_AREAS)
+		elog(FATAL, "too many areas of shared memory");
+	if (num_areas == 0)
+		on_shmem_exit(unmap_at_exit, 0);
+	areas[num_areas].start = start;
+	areas[num_areas++].size = size;
+
+	/* Transparent huge pages spare the TLB as the reserved ones would have. */
+	if (huge_pages_status == HUGE_PAGES_ON && walspeed_shmem_may_collapse())
+		for (Size done = 0; done + WALSPEED_HUGE_PAGE <= size; done += WALSPEED_HUGE_PAGE)
+			if (!walspeed_shmem_collapse(start + done))
+				break;
+	return start;
+}
