@@ -53,6 +53,7 @@ backend_sources += walspeed_common_sources + files(
   'commit/segment.c',
   'commit/stale/scrub.c',
   'commit/windows.c',
+  'commit/worker.c',
   'core/backoff.c',
   'core/commit_waits.c',
   'core/helpers.c',

@@ -105,6 +105,9 @@ extern void walspeed_segment_installed(void);
 extern void walspeed_segment_opened(XLogSegNo segno);
 extern void walspeed_segment_timeline_ended(void);
 
+/* commit/worker.c */
+extern void walspeed_worker_note_received(XLogRecPtr upto);
+
 /* replay/async.c */
 extern bool walspeed_read_is_quiet(PgAioHandle *handle);
 

@@ -17,6 +17,7 @@
 #include "walspeed/commit/segment.h"
 #include "walspeed/commit/stale/in_use.h"
 #include "walspeed/commit/stale/scrub.h"
+#include "walspeed/commit/worker.h"
 #include "walspeed/core/commit_waits.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
@@ -32,9 +33,9 @@ static const WalspeedRole roles[WALSPEED_NUM_ROLES] = {
 	[WALSPEED_WORKER] = {
 		.name = "walspeed worker",
 		.wait_event = "WalspeedWorkerMain",
-		.count = walspeed_engine_workers,
-		.begin = walspeed_engine_begin_work,
-		.work = walspeed_engine_work,
+		.count = walspeed_worker_count,
+		.begin = walspeed_worker_begin,
+		.work = walspeed_worker_work,
 	},
 	[WALSPEED_DECODER] = {
 		.name = "walspeed decoder",

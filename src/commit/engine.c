@@ -19,9 +19,9 @@
 #include "storage/shmem.h"
 #include "utils/pgstat_internal.h"
 #include "walspeed/commit/engine.h"
-#include "walspeed/commit/prealloc.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/commit_waits.h"
+#include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/seams.h"
@@ -80,33 +80,6 @@ walspeed_engine_bypasses_cache(void)
 	return walspeed_engine && !walspeed_engine->fill_files && walspeed_engine->method(&block_size).direct;
 }
 
-int
-walspeed_engine_workers(void)
-{
-	return walspeed_engine ? 1 : 0;
-}
-
-void
-walspeed_engine_begin_work(void)
-{
-	walspeed_report_own_errors(&walspeed_stats->report);
-}
-
-/* The worker's job. */
-long
-walspeed_engine_work(void)
-{
-	long		delay_ms = walspeed_prealloc_step();
-
-	if (walspeed_armed() && walspeed_engine->work)
-	{
-		long		own_ms = walspeed_engine->work();
-
-		delay_ms = Min(delay_ms, own_ms);
-	}
-	return delay_ms;
-}
-
 /*
  * Called by the startup process while it is still the only one that may write
  * WAL. The others learn that recovery is over through a spinlock, after this.
@@ -122,6 +95,7 @@ walspeed_arm(TimeLineID tli)
 	XLogFlush(end);
 	walspeed_engine->arm(end, tli);
 	pg_atomic_write_membarrier_u32(engine_state, ENGINE_ARMED);
+	(void) walspeed_helper_wake(WALSPEED_WORKER);
 }
 
 /* Only the checkpointer still writes WAL, and what it writes next is PostgreSQL's to flush. */
@@ -181,6 +155,7 @@ walspeed_flush(XLogRecPtr upto)
 		pg_usleep(CommitDelay);
 	ready = walspeed_xlog_wait_insertions(upto);
 	walspeed_engine->flush(Min(upto, ready), ready);
+	walspeed_helper_rouse(WALSPEED_WORKER);
 	if (is_commit)
 		walspeed_commit_wait_end(began_ns);
 }
@@ -214,6 +189,7 @@ walspeed_write(XLogRecPtr upto)
 	END_CRIT_SECTION();
 	if (wrote)
 	{
+		walspeed_helper_rouse(WALSPEED_WORKER);
 		pgWalUsage.wal_buffers_full++;
 		pgstat_report_fixed = true;
 	}
@@ -223,6 +199,7 @@ walspeed_write(XLogRecPtr upto)
 bool
 walspeed_background(XLogRecPtr upto)
 {
+	XLogRecPtr	before = walspeed_xlog_flushed();
 	bool		busy;
 
 	START_CRIT_SECTION();
@@ -237,6 +214,8 @@ walspeed_background(XLogRecPtr upto)
 	}
 	END_CRIT_SECTION();
 
+	if (walspeed_xlog_flushed() != before)
+		walspeed_helper_rouse(WALSPEED_WORKER);
 	WalSndWakeupProcessRequests(true, true);
 	if (walspeed_engine->insert_ptr == NULL)
 		walspeed_xlog_prepare_buffers();

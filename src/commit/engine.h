@@ -80,7 +80,10 @@ typedef struct WalspeedEngine
 	/* Each round of the WAL writer starts with this, in a critical section. */
 	void		(*background) (void);
 
-	/* The worker's job; returns the milliseconds until it wants to run again. */
+	/*
+	 * The worker's job. Returns the milliseconds until more is due, or
+	 * LONG_MAX if that takes more WAL.
+	 */
 	long		(*work) (void);
 
 	/* Gets this process ready for coming WAL, at a moment when it has time. */
@@ -106,9 +109,6 @@ extern const WalspeedEngine *walspeed_engine;
 
 extern Size walspeed_engine_shmem_size(void);
 extern void walspeed_engine_shmem_init(void);
-extern int	walspeed_engine_workers(void);
-extern void walspeed_engine_begin_work(void);
-extern long walspeed_engine_work(void);
 extern bool walspeed_engine_is_committing(void);
 extern int	walspeed_engine_commit_delay(void);
 extern bool walspeed_engine_bypasses_cache(void);

@@ -11,6 +11,7 @@
 #include "postgres.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -33,9 +34,11 @@
 #include "walspeed/os/clock.h"
 #include "walspeed/seams.h"
 
-#define BUSY_POLL_MS 100
-#define IDLE_POLL_MS 1000
-#define BACKOFF_MS 2000
+/* For what is about to change, such as the very end of recovery. */
+#define RETRY_MS 100
+
+/* A cause of failure beside those in errno. */
+#define NEARLY_FULL (-1)
 
 /* Where WAL is being written. */
 typedef struct WritePoint
@@ -52,8 +55,9 @@ static XLogSegNo seen_upto;		/* segments up to here were found, on
 								 * last_point.tli */
 static XLogSegNo created_from;	/* our latest unbroken run of segments */
 static XLogSegNo created_upto;
-static int64 paused_until_ms;
-static bool backing_off;
+static WalspeedBackoff creation_failures;
+static WalspeedBackoff fruitless_listings;
+static int	install_errno;
 
 /* Returns false while no WAL is being written: in recovery, and not streaming. */
 static bool
@@ -87,7 +91,10 @@ static void
 track_rate(const WritePoint *point, int64 now_ms)
 {
 	if (point->tli != last_point.tli || point->position < last_point.position)
+	{
 		rate = seen_upto = created_upto = 0;
+		walspeed_backoff_reset(&fruitless_listings);
+	}
 	else
 		rate = walspeed_prealloc_rate(rate, point->position - last_point.position,
 									  now_ms - last_sample_ms);
@@ -95,44 +102,107 @@ track_rate(const WritePoint *point, int64 now_ms)
 	last_sample_ms = now_ms;
 }
 
-/* Could the volume spare this many more bytes? */
-static bool
-have_space_for(uint64 bytes)
+/* Returns 0 if the volume could spare this many more bytes, or else the cause. */
+static int
+space_problem(uint64 bytes)
 {
 	struct statvfs fs;
 
-	return statvfs(XLOGDIR, &fs) == 0 &&
-		(uint64) fs.f_bavail * fs.f_frsize >=
-		bytes + walspeed_prealloc_reserve((uint64) fs.f_blocks * fs.f_frsize, wal_segment_size);
+	if (statvfs(XLOGDIR, &fs) != 0)
+		return errno;
+	return (uint64) fs.f_bavail * fs.f_frsize >=
+		bytes + walspeed_prealloc_reserve((uint64) fs.f_blocks * fs.f_frsize, wal_segment_size) ? 0 : NEARLY_FULL;
 }
 
+/* Stops at the limit: a failing archive can leave any number of segments. */
 static bool
 below_max_wal_size(void)
 {
 	DIR		   *dir = AllocateDir(XLOGDIR);
 	const struct dirent *entry;
-	uint64		size = wal_segment_size;
+	int64		room = (int64) max_wal_size_mb * 1024 * 1024 / wal_segment_size;
 
-	while ((entry = ReadDir(dir, XLOGDIR)) != NULL)
+	while (room > 0 && (entry = ReadDir(dir, XLOGDIR)) != NULL)
 		if (IsXLogFileName(entry->d_name))
-			size += wal_segment_size;
+			room--;
 	FreeDir(dir);
-	return size <= (uint64) max_wal_size_mb * 1024 * 1024;
+	return room > 0;
 }
 
-/* Logs only the first of a run of failures. */
-void
-walspeed_prealloc_back_off(const char *reason)
+/*
+ * Returns 0 if max_wal_size has room for a segment, or else when to ask again.
+ * Room comes of a checkpoint or a new setting, so without those we look ever
+ * more seldom. We do look, as a checkpoint announces a removal before making it.
+ */
+static long
+ms_until_room(int64 now_ms)
 {
-	if (!backing_off)
+	static XLogSegNo last_removed;
+	static int	last_limit_mb;
+	XLogSegNo	removed = XLogGetLastRemovedSegno();
+
+	if (removed != last_removed || max_wal_size_mb != last_limit_mb)
+		walspeed_backoff_reset(&fruitless_listings);
+	last_removed = removed;
+	last_limit_mb = max_wal_size_mb;
+
+	if (walspeed_backoff_left_ms(&fruitless_listings, now_ms) == 0)
+	{
+		if (below_max_wal_size())
+			walspeed_backoff_reset(&fruitless_listings);
+		else
+			(void) walspeed_backoff_fail(&fruitless_listings, 0, now_ms);
+	}
+	return walspeed_backoff_left_ms(&fruitless_listings, now_ms);
+}
+
+/* The view counts every failure. The log gets only a cause that is new. */
+void
+walspeed_prealloc_back_off(WalspeedBackoff *failures, const char *doing, int cause)
+{
+	const char *reason = cause == NEARLY_FULL ? "the volume is nearly full" : strerror(cause);
+
+	if (walspeed_backoff_fail(failures, cause, walspeed_now_ns() / NS_PER_MS))
 		ereport(LOG,
-				errmsg("walspeed: not creating WAL segments ahead: %s", reason),
-				errdetail("Segments are created when they are needed, which delays commits."),
+				errmsg("walspeed: not %s WAL segments ahead: %s", doing, reason),
+				errdetail("That is done when they are needed, which delays commits."),
 				errhint("Check the free space and the health of the volume that holds \"%s\".", XLOGDIR));
-	backing_off = true;
-	paused_until_ms = walspeed_now_ns() / NS_PER_MS + BACKOFF_MS;
 	walspeed_count(WALSPEED_PREALLOCATION_BACKOFFS, 1);
-	walspeed_report_error(&walspeed_stats->report, "not creating WAL segments ahead: %s", reason);
+	walspeed_report_error(&walspeed_stats->report, "not %s WAL segments ahead: %s", doing, reason);
+}
+
+static void
+creation_failed(int cause)
+{
+	walspeed_prealloc_back_off(&creation_failures, "creating", cause);
+}
+
+static void
+catch_install_error(ErrorData *edata)
+{
+	if (edata->elevel != LOG)
+		return;
+	install_errno = edata->saved_errno;
+	edata->output_to_server = false;
+}
+
+/* PostgreSQL would log a failure at every try, and tells its caller no cause. */
+static bool
+rename_into_place(char *tmppath, XLogSegNo segno, TimeLineID tli)
+{
+	emit_log_hook_type usual_hook = emit_log_hook;
+	bool		installed;
+
+	install_errno = 0;
+	emit_log_hook = catch_install_error;
+	installed = walspeed_xlog_install_segment(segno, tli, tmppath);
+	emit_log_hook = usual_hook;
+
+	if (!installed && install_errno != 0)
+		creation_failed(install_errno);
+	else if (!installed)
+		(void) walspeed_backoff_fail(&creation_failures, 0, walspeed_now_ns() / NS_PER_MS);
+	return installed;
 }
 
 static bool
@@ -163,7 +233,7 @@ install_segment(char *tmppath, XLogSegNo segno, TimeLineID tli)
 		segno = Max(segno, point.position / wal_segment_size);
 		while (walspeed_segment_exists(segno, tli))
 			segno++;
-		installed = walspeed_xlog_install_segment(segno, tli, tmppath);
+		installed = rename_into_place(tmppath, segno, tli);
 	}
 	walspeed_segment_unlock();
 
@@ -186,7 +256,7 @@ install_segment(char *tmppath, XLogSegNo segno, TimeLineID tli)
 	if (segno != created_upto + 1)
 		created_from = segno;
 	created_upto = segno;
-	backing_off = false;
+	walspeed_backoff_reset(&creation_failures);
 	walspeed_count(WALSPEED_SEGMENTS_PREALLOCATED, 1);
 	return true;
 }
@@ -211,7 +281,7 @@ create_segment(XLogSegNo segno, TimeLineID tli)
 	if (fd >= 0 && fill_segment(fd) && walspeed_blank_flush(fd))
 		installed = install_segment(tmppath, segno, tli);
 	else if (!ShutdownRequestPending)
-		walspeed_prealloc_back_off(strerror(errno));
+		creation_failed(errno);
 
 	if (fd >= 0)
 		close(fd);
@@ -226,9 +296,10 @@ static bool
 release_segment(const WritePoint *point)
 {
 	if (!point->primary || created_upto < created_from ||
-		created_upto <= point->position / wal_segment_size || have_space_for(0))
+		created_upto <= point->position / wal_segment_size || space_problem(0) != NEARLY_FULL)
 		return false;
 	seen_upto = 0;
+	walspeed_backoff_reset(&fruitless_listings);
 	return walspeed_segment_remove_unused(created_upto--, point->tli);
 }
 
@@ -238,14 +309,36 @@ walspeed_prealloc_due(XLogSegNo segno)
 	uint64		wanted = walspeed_prealloc_segments(walspeed_preallocate_mb, rate, wal_segment_size);
 	uint64		soon = walspeed_prealloc_segments(-1, rate, wal_segment_size);
 
-	return segno <= walspeed_xlog_flushed() / wal_segment_size + Min(wanted, soon) &&
-		walspeed_now_ns() / NS_PER_MS >= paused_until_ms;
+	return segno <= walspeed_xlog_flushed() / wal_segment_size + Min(wanted, soon);
 }
 
 bool
 walspeed_prealloc_left_blank(XLogSegNo segno)
 {
 	return last_point.primary && segno >= created_from && segno <= created_upto;
+}
+
+/* Returns the milliseconds until the next try. */
+static long
+try_to_create(XLogSegNo segno, TimeLineID tli, int64 now_ms)
+{
+	long		delay_ms = walspeed_backoff_left_ms(&creation_failures, now_ms);
+	int			problem;
+
+	/*
+	 * Asking for the free space is cheap, so a pause for that ends when it
+	 * can.
+	 */
+	if (delay_ms > 0 && (creation_failures.cause != NEARLY_FULL || space_problem(wal_segment_size) != 0))
+		return delay_ms;
+	if ((delay_ms = ms_until_room(now_ms)) > 0)
+		return delay_ms;
+
+	if ((problem = space_problem(wal_segment_size)) != 0)
+		creation_failed(problem);
+	else if (create_segment(segno, tli))
+		return 0;
+	return Max(walspeed_backoff_left_ms(&creation_failures, walspeed_now_ns() / NS_PER_MS), RETRY_MS);
 }
 
 long
@@ -256,32 +349,26 @@ walspeed_prealloc_step(void)
 	XLogSegNo	current;
 	XLogSegNo	wanted;
 	long		poll_ms;
+	long		delay_ms;
 
 	if (!find_write_point(&point))
-		return BUSY_POLL_MS;
+		return walspeed_armed() ? RETRY_MS : LONG_MAX;
 	track_rate(&point, now_ms);
 	if (release_segment(&point))
 		return 0;
 
-	/*
-	 * A primary's engine wakes us at each new segment; a WAL receiver does
-	 * not.
-	 */
-	poll_ms = rate > 0 || !point.primary ? BUSY_POLL_MS : IDLE_POLL_MS;
+	poll_ms = walspeed_prealloc_poll_ms(rate, wal_segment_size);
 	current = point.position / wal_segment_size;
 	wanted = current + walspeed_prealloc_segments(walspeed_preallocate_mb, rate, wal_segment_size);
 	if (wanted == current)
-		return IDLE_POLL_MS;
+		return LONG_MAX;
 
 	seen_upto = Max(seen_upto, current - 1);
 	while (seen_upto < wanted && walspeed_segment_exists(seen_upto + 1, point.tli))
 		seen_upto++;
 
-	if (seen_upto >= wanted || now_ms < paused_until_ms || !below_max_wal_size())
+	if (seen_upto >= wanted)
 		return poll_ms;
-	if (!have_space_for(wal_segment_size))
-		walspeed_prealloc_back_off("the volume is nearly full");
-	else if (create_segment(seen_upto + 1, point.tli))
-		return 0;
-	return poll_ms;
+	delay_ms = try_to_create(seen_upto + 1, point.tli, now_ms);
+	return Min(delay_ms, poll_ms);
 }

@@ -7,12 +7,17 @@
  */
 #include "postgres.h"
 
+#include <limits.h>
+
 #include "walspeed/commit/prealloc_policy.h"
 
 #define MEGABYTE UINT64CONST(1048576)
 
 /* A burst counts for this long; a shorter sample is spread over it. */
 #define RATE_WINDOW_MS 1000
+
+#define MIN_POLL_MS 100
+#define POLLS_A_SEGMENT 8
 
 uint64
 walspeed_prealloc_rate(uint64 rate, uint64 bytes, uint64 elapsed_ms)
@@ -30,6 +35,14 @@ walspeed_prealloc_segments(int setting_mb, uint64 rate, uint64 segment_size)
 
 	/* One for a burst out of the blue, and a second's worth. */
 	return 1 + (rate + segment_size / 2) / segment_size;
+}
+
+long
+walspeed_prealloc_poll_ms(uint64 rate, uint64 segment_size)
+{
+	if (rate == 0)
+		return LONG_MAX;
+	return Min(Max(segment_size * 1000 / POLLS_A_SEGMENT / rate, MIN_POLL_MS), LONG_MAX);
 }
 
 uint64

@@ -61,6 +61,7 @@ typedef struct SharedHelper
 typedef struct Shared
 {
 	pg_atomic_uint32 wanted[WALSPEED_NUM_ROLES];
+	pg_atomic_uint32 dozing[WALSPEED_NUM_ROLES];
 	SharedHelper helpers[MAX_HELPERS];
 } Shared;
 
@@ -131,7 +132,10 @@ walspeed_helpers_shmem_init(void)
 	shared = ShmemInitStruct("walspeed helpers", sizeof(Shared), &found);
 	memset(shared, 0, sizeof(Shared));
 	for (int role = 0; role < WALSPEED_NUM_ROLES; role++)
+	{
 		pg_atomic_init_u32(&shared->wanted[role], roles != NULL && !roles[role].on_demand);
+		pg_atomic_init_u32(&shared->dozing[role], 0);
+	}
 	for (int i = 0; i < num_helpers; i++)
 	{
 		pg_atomic_init_u32(&shared->helpers[i].proc_number, INVALID_PROC_NUMBER);
@@ -286,6 +290,14 @@ walspeed_helper_wake(WalspeedHelper role)
 	return found;
 }
 
+void
+walspeed_helper_rouse(WalspeedHelper role)
+{
+	if (unlikely(pg_atomic_read_u32(&shared->dozing[role]) != 0) &&
+		pg_atomic_exchange_u32(&shared->dozing[role], 0) != 0)
+		(void) walspeed_helper_wake(role);
+}
+
 bool
 walspeed_am_helper(WalspeedHelper role)
 {
@@ -299,6 +311,16 @@ bool
 walspeed_helper_must_stop(void)
 {
 	return !is_wanted(my_number);
+}
+
+void
+walspeed_helper_doze(void)
+{
+	/*
+	 * Pairs with the barrier before walspeed_helper_rouse(): its caller sees
+	 * this store, or we see the work.
+	 */
+	pg_atomic_write_membarrier_u32(&shared->dozing[helpers[my_number].role], 1);
 }
 
 /* May exit, so the caller holds no pin. Also answers procsignal barriers. */

@@ -56,6 +56,14 @@ extern int	walspeed_helpers_running(WalspeedHelper role);
 extern bool walspeed_helper_wake(WalspeedHelper role);
 extern bool walspeed_am_helper(WalspeedHelper role);
 
+/*
+ * For news that comes too often to wake a helper each time. A helper calls the
+ * first before a long sleep, and then looks for work once more. Whoever has made
+ * work, with a barrier, calls the second, which is one load unless it dozes.
+ */
+extern void walspeed_helper_doze(void);
+extern void walspeed_helper_rouse(WalspeedHelper role);
+
 /* In a helper. */
 extern bool walspeed_helper_must_stop(void);
 extern void walspeed_helper_sleep(long timeout_ms);

@@ -11,6 +11,7 @@
  */
 #include "postgres.h"
 
+#include "access/xlogrecovery.h"
 #include "pgstat.h"
 #include "storage/shmem.h"
 #include "utils/pgstat_internal.h"
@@ -30,6 +31,9 @@
 
 /* How often to look for pages to write behind. */
 #define BEHIND_MS 100
+
+/* Turns of the clock that may free nothing. A page in use takes several to cool. */
+#define MAX_EMPTY_TURNS 16
 
 typedef struct Cleaner
 {
@@ -57,8 +61,9 @@ walspeed_cleaner_shmem_init(void)
 }
 
 void
-walspeed_cleaner_set_write_behind(bool write_behind)
+walspeed_cleaner_tick(bool write_behind)
 {
+	walspeed_helper_rouse(WALSPEED_CLEANER);
 	if (cleaner->write_behind == write_behind)
 		return;
 	cleaner->write_behind = write_behind;
@@ -104,6 +109,40 @@ free_buffers(int wanted)
 	return freed > 0;
 }
 
+/* Returns for how long to sleep. */
+static long
+refill(int wanted)
+{
+	static int	empty_turns;
+
+	if (free_buffers(wanted))
+	{
+		empty_turns = 0;
+		return 0;
+	}
+	if (++empty_turns < MAX_EMPTY_TURNS)
+		return 1;
+
+	/* The pages are pinned. Leave them until redo takes another buffer. */
+	empty_turns = 0;
+	pg_atomic_write_u32(&cleaner->wake_below, NBuffers);
+	return -1;
+}
+
+/* Pages age only as redo goes on. If we miss one of its ticks, the next will do. */
+static long
+until_next_look_behind(void)
+{
+	static XLogRecPtr replayed;
+	XLogRecPtr	before = replayed;
+
+	replayed = GetXLogReplayRecPtr(NULL);
+	if (replayed != before)
+		return BEHIND_MS;
+	walspeed_helper_doze();
+	return -1;
+}
+
 void
 walspeed_cleaner_begin(void)
 {
@@ -121,14 +160,11 @@ walspeed_cleaner_work(void)
 	if (walspeed_prefault(NBuffers - free_count))
 		return 0;
 	if (free_count < target - target / 4)
-	{
-		/* With every page in use, the next turn of the clock will find some. */
-		return free_buffers(target - free_count) ? 0 : 1;
-	}
+		return refill(target - free_count);
 	if (cleaner->write_behind && walspeed_write_behind())
 		return 0;
 
 	pgstat_flush_io(true);
 	pg_atomic_write_u32(&cleaner->wake_below, Max(low_water, NBuffers - walspeed_prefault_due()));
-	return cleaner->write_behind ? BEHIND_MS : -1;
+	return cleaner->write_behind ? until_next_look_behind() : -1;
 }

@@ -14,7 +14,7 @@ extern void walspeed_cleaner_begin(void);
 extern long walspeed_cleaner_work(void);
 
 /* In the startup process. */
-extern void walspeed_cleaner_set_write_behind(bool write_behind);
+extern void walspeed_cleaner_tick(bool write_behind);
 extern void walspeed_cleaner_buffer_taken(void);
 
 #endif							/* WALSPEED_REPLAY_CLEANER_H */

@@ -145,7 +145,7 @@ walspeed_replay_tick(int64 now_ns, XLogRecPtr lsn)
 	 * hurry. And writing advances minRecoveryPoint, which would rule out a
 	 * second try with an earlier target.
 	 */
-	walspeed_cleaner_set_write_behind(!StandbyMode && recoveryTarget == RECOVERY_TARGET_UNSET);
+	walspeed_cleaner_tick(!StandbyMode && recoveryTarget == RECOVERY_TARGET_UNSET);
 	walspeed_window_report();
 	walspeed_depth_tick(now_ns);
 	walspeed_fetch_tick();

@@ -9,7 +9,7 @@ from replay.modes import ASYNC, HAS_DECODER, long
 from rigs.datadir import differences
 from rigs.history import SEGMENT
 from rigs.replayer import children, totals
-from server.processes import pid_of, stop_if_idle
+from server.processes import latch_timeout_ms, pid_of, stop_if_idle
 from server.support import wait_until
 
 CLEANER, DECODER = "walspeed cleaner", "walspeed decoder"
@@ -73,6 +73,14 @@ def test_after_a_helper_is_killed_recovery_runs_without_helpers(held, finish_as_
     counters = totals(replayer.log())
     assert counters["records"] > 0
     assert counters["decoded_ahead"] == counters["buffers_freed"] == 0
+
+
+def test_helpers_do_not_poll_while_redo_waits_for_the_archive(held, finish_as_stock):
+    replayer = held(ASYNC)
+    for title in [CLEANER, DECODER] if HAS_DECODER else [CLEANER]:
+        pid = pid_of(replayer.cluster, title)
+        wait_until(lambda: latch_timeout_ms(pid) == -1, f"the {title} sleeps for good")  # noqa: B023
+    finish_as_stock(replayer)
 
 
 def test_after_the_deferred_sync_fails_recovery_syncs_first(cluster):

@@ -13,7 +13,9 @@ _PERIOD_US = 100_000
 def _own_group() -> Path:
     """In a container only its own part of the path may exist, as the root of the mount."""
     lines = Path("/proc/self/cgroup").read_text().splitlines()
-    paths = {name: line.split(":", 2)[2] for line in lines for name in line.split(":")[1].split(",")}
+    paths = {
+        name: line.split(":", 2)[2] for line in lines for name in line.split(":")[1].split(",")
+    }
     controller = "cpu" if "cpu" in paths else ""
     return Path("/sys/fs/cgroup", controller, paths.get(controller, "").lstrip("/"))
 

@@ -1,5 +1,6 @@
 """A server's processes as the kernel sees them."""
 
+import ctypes
 import os
 import platform
 import signal
@@ -51,6 +52,24 @@ def stop_if_idle(pid):
     if not idle:
         os.kill(pid, signal.SIGCONT)
     return idle
+
+
+def sleeps(pid):
+    """How often the process has gone to sleep."""
+    return int(_status(pid, "voluntary_ctxt_switches"))
+
+
+def latch_timeout_ms(pid):
+    """For how long the process means to wait for its latch: -1 for ever, or None if it is awake."""
+    number, *arguments = Path(f"/proc/{pid}/syscall").read_text().split()
+    if number != _EPOLL_WAIT[platform.machine()]:
+        return None
+    return ctypes.c_int32(int(arguments[3], 16)).value
+
+
+def latch_is_signalled(pid):
+    """Of a stopped process."""
+    return bool(int(_status(pid, "ShdPnd"), 16) >> (signal.SIGURG - 1) & 1)
 
 
 def pid_of(cluster, title):

@@ -5,7 +5,8 @@ import signal
 
 import pytest
 from replay.modes import HAS_DECODER
-from server.support import INSERT, commit, row_count, wait_for_replay, wait_until
+from server.support import INSERT, MB, commit, row_count, wait_for_replay, wait_until
+from server.wal import emit
 
 BOTH_BUILDS = pytest.mark.parametrize(
     "build", [pytest.param("stock", marks=pytest.mark.long), "check"]
@@ -90,6 +91,27 @@ def test_helpers_come_back_after_all_backends_are_terminated(make_server, make_s
     wait_for_replay(primary, standby)
     assert row_count(standby) == commits
     assert "reinitializing" not in standby.log_text()
+
+
+@pytest.mark.skipif(not HAS_DECODER, reason="the decoder needs a second processor")
+def test_each_new_decoder_is_put_to_work(make_server, make_standby):
+    primary = make_server()
+    standby = make_standby(primary)
+    decoded = "SELECT decoded_ahead FROM pg_stat_walspeed_replay"
+
+    def replay_a_backlog():
+        standby.sql("SELECT pg_wal_replay_pause()")
+        primary.sql("INSERT INTO t SELECT generate_series(1, 50000)")
+        emit(primary, MB)
+        standby.sql("SELECT pg_wal_replay_resume()")
+        wait_for_replay(primary, standby)
+        return standby.scalar(decoded)
+
+    for _ in range(2):
+        wait_for_helpers(standby, ON_A_STANDBY)
+        before = standby.scalar(decoded)
+        wait_until(lambda: replay_a_backlog() > before, "the decoder has helped")  # noqa: B023
+        standby.sql(f"SELECT pg_terminate_backend(pid, 60000) {HELPERS}")
 
 
 def test_helpers_come_back_after_a_backend_crashes(make_server, make_standby):

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import time
 from collections import Counter
 
 import pytest
@@ -60,11 +61,14 @@ def trace_commits(server):
 @each_emulated
 def test_none_on_persistent_memory(make_engine_server, tally, name):
     server = make_engine_server(name, STEADY, segment_mb=SEGMENT_MB)
+    began = time.monotonic()
     before, after, written = trace_commits(server)
+    # In a slow run, each pause of over a second lets the worker doze until a commit rouses it.
+    pauses = int(time.monotonic() - began)
     tally(f"system calls in {COMMITS} commits under {name}", dict(before + after))
     huge_pages = written // (2 * MB) + 1
     # The worker is woken for each eighth of the ring, which is as much.
-    assert before <= Counter(wake=huge_pages if name == "ring-emulated" else 0)
+    assert before <= Counter(wake=pauses + (huge_pages if name == "ring-emulated" else 0))
     assert after <= Counter(madvise=huge_pages + 1)
 
 

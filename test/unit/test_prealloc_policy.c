@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include <limits.h>
+
 #include "support.h"
 #include "walspeed/commit/prealloc_policy.h"
 
@@ -51,6 +53,15 @@ test_explicit_amount_is_covered_whatever_the_rate(void **state)
 }
 
 static void
+test_the_rate_is_measured_less_often_as_it_falls(void **state)
+{
+	assert_int_equal(walspeed_prealloc_poll_ms(1000 * MB, 16 * MB), 100);
+	assert_int_equal(walspeed_prealloc_poll_ms(8 * MB, 16 * MB), 250);
+	assert_true(walspeed_prealloc_poll_ms(1000, 16 * MB) > 60000);
+	assert_int_equal(walspeed_prealloc_poll_ms(0, 16 * MB), LONG_MAX);
+}
+
+static void
 test_reserve_scales_with_the_volume_within_bounds(void **state)
 {
 	assert_int_equal(walspeed_prealloc_reserve(100 * MB, 16 * MB), 64 * MB);
@@ -65,6 +76,7 @@ main(void)
 		cmocka_unit_test(test_rate_finds_a_steady_load_however_it_is_sampled),
 		cmocka_unit_test(test_automatic_amount_follows_the_rate),
 		cmocka_unit_test(test_explicit_amount_is_covered_whatever_the_rate),
+		cmocka_unit_test(test_the_rate_is_measured_less_often_as_it_falls),
 		cmocka_unit_test(test_reserve_scales_with_the_volume_within_bounds),
 	};
 

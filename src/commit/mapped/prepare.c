@@ -30,6 +30,7 @@
 #include "walspeed/commit/segment.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
+#include "walspeed/os/clock.h"
 #include "walspeed/os/pmem_sim.h"
 
 typedef struct Preparation
@@ -157,21 +158,29 @@ walspeed_prepare_through(XLogRecPtr position)
 long
 walspeed_prepare_step(void)
 {
+	static WalspeedBackoff failures;
+	long		pause_ms = walspeed_backoff_left_ms(&failures, walspeed_now_ns() / NS_PER_MS);
 	XLogSegNo	segno;
+	bool		tried = false;
 	bool		prepared = false;
+
+	if (pause_ms > 0)
+		return pause_ms;
 
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
 	segno = walspeed_prepared_upto() / wal_segment_size;
 	if (walspeed_prealloc_due(segno) && walspeed_segment_exists(segno, shared->tli))
 	{
+		tried = true;
 		prepared = prepare_next(true);
 		if (!prepared && !ShutdownRequestPending)
-			walspeed_prealloc_back_off(strerror(errno));
+			walspeed_prealloc_back_off(&failures, "preparing", errno);
 	}
 	LWLockRelease(&shared->lock);
 
 	if (!prepared)
-		return LONG_MAX;
+		return tried ? failures.delay_ms : LONG_MAX;
+	walspeed_backoff_reset(&failures);
 	walspeed_count(WALSPEED_SEGMENTS_PREPARED, 1);
 	pgstat_flush_io(false);
 	return 0;

@@ -16,6 +16,7 @@
 #include "postgres.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <unistd.h>
 
 #include "miscadmin.h"
@@ -41,7 +42,9 @@
 /* A drain is due at each segment's end, after this much of the ring, or after this long. */
 #define MAX_STRIDE_BYTES (4 * 1024 * 1024)
 #define INTERVAL_MS 200
-#define IDLE_POLL_MS 1000
+
+/* For so long after a drain, the worker expects more WAL. */
+#define BUSY_MS 1000
 
 /* One drain takes no more strides than this, so that a full ring gets room soon. */
 #define STRIDES_A_DRAIN 2
@@ -334,7 +337,7 @@ drain_if_due(void)
 	WalspeedRingCursor durable;
 
 	if (!walspeed_store_cursors(&drained, &durable) || drained.position == durable.position)
-		return now_ms < last_ms + IDLE_POLL_MS ? INTERVAL_MS : IDLE_POLL_MS;
+		return now_ms < last_ms + BUSY_MS ? INTERVAL_MS : LONG_MAX;
 	if (!crosses_a_stride(drained, durable) && now_ms < last_ms + INTERVAL_MS)
 		return last_ms + INTERVAL_MS - now_ms;
 
