@@ -68,6 +68,8 @@ backend_sources += walspeed_common_sources + files(
   'replay/behind.c',
   'replay/cleaner.c',
   'replay/data_sync.c',
+  'replay/data_sync_policy.c',
+  'replay/data_sync_walk.c',
   'replay/decoder.c',
   'replay/dense_policy.c',
   'replay/depth.c',

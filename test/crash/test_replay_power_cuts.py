@@ -55,13 +55,15 @@ def make_replay_trial(request, make_cluster, make_simdisk):
     """A ReplayTrial with walspeed running. `apart` gives WAL and relations a disk each."""
     seed = chance(request.node.name).getrandbits(32)
 
-    def make(settings, *, fs="ext4", apart=False):
+    def make(settings, *, fs="ext4", apart=False, sync=None):
         # Smaller sectors could tear btrfs's superblock, and it would not mount again.
         options = {"size": "384M", "fs": fs, "sector": 4096 if fs == "btrfs" else 512}
         disk = make_simdisk(**options, latency_us=100, jitter_us=400)
         wal_disk = make_simdisk(**options) if apart else None
         places = {"wal_dir": wal_disk.path / "wal"} if apart else {"data": disk.path / "data"}
-        settings = WRITE_PATHS["fdatasync-buffered"] | settings
+        settings = (
+            WRITE_PATHS["fdatasync-buffered"] | settings | (BY_FILE if sync == "fsync" else {})
+        )
         trial = ReplayTrial(
             make_cluster(**places),
             disk,
@@ -71,6 +73,9 @@ def make_replay_trial(request, make_cluster, make_simdisk):
             finisher=builds.bindir("stock"),
         )
         trial.begin()
+        if sync == "unset":
+            conf = trial.cluster.data / "postgresql.conf"
+            conf.write_text(re.sub(r"(?m)^recovery_init_sync_method.*\n", "", conf.read_text()))
         return trial
 
     return make
@@ -84,11 +89,12 @@ def attempts(fault):
     return range(1 if fault == "none" else MOST_ATTEMPTS)
 
 
-def assert_sync_was_deferred(log):
+def assert_sync_was_deferred(log, method_set):
     """Before redo, stock would report passes over the relations or over their file systems."""
     starts = [each for each in log.split("starting PostgreSQL") if "walspeed: replay on" in each]
     reports = re.findall(r"syncing data directory \((\S+)\).* current path: (\S+)", "".join(starts))
-    assert {method for method, _ in reports} == {"fsync"}
+    assert {method for method, _ in reports} <= {method_set}
+    assert reports or method_set == "syncfs"
     assert [path for _, path in reports if re.match(r"\./(base|pg_tblspc)", path)] == []
 
 
@@ -129,15 +135,17 @@ def test_cuts_during_recovery(make_replay_trial, tally, mode, fs, layout, laps):
     MODES[mode].repeat_until_used(cut_after_a_whole_replay, trial.replayed())
     trial.workload.amcheck()
 
-    assert_sync_was_deferred(trial.cluster.log_text())
+    method = MODES[mode].settings.get("recovery_init_sync_method", "syncfs")
+    assert_sync_was_deferred(trial.cluster.log_text(), method)
     cuts = {name: count for name, count in trial.counts.items() if re.match("cuts|recov", name)}
     acknowledged = len(trial.workload.ledger.committed)
     tally("power cuts in replay, nothing lost", {"acknowledged commits": acknowledged, **cuts})
 
 
 @pytest.mark.parametrize("fault", ["none", "no_wal_sync"])
-def test_wal_is_durable_before_redo_writes_a_page(make_replay_trial, fault):
-    trial = make_replay_trial(with_fault(fault) | DIRECT, apart=True)
+@pytest.mark.parametrize("sync", ["unset", long("syncfs"), long("fsync")])
+def test_wal_is_durable_before_redo_writes_a_page(make_replay_trial, sync, fault):
+    trial = make_replay_trial(with_fault(fault) | DIRECT, apart=True, sync=sync)
     with harm_unless_none(fault, "a page is ahead of WAL"):
         for _ in attempts(fault):
             trial.kill_with_nothing_synced()
@@ -153,10 +161,10 @@ def transfer(trial, count):
 
 
 @pytest.mark.parametrize("fault", ["none", "no_data_sync"])
-@pytest.mark.parametrize("sync", [{}, long(BY_FILE)], ids=["syncfs", "fsync"])
+@pytest.mark.parametrize("sync", ["syncfs", long("fsync"), long("unset")])
 def test_files_that_redo_leaves_alone_are_synced(make_replay_trial, sync, fault):
     """Redo finds each change already made, in the page cache, and writes nothing."""
-    trial = make_replay_trial(with_fault(fault) | READ_FIRST | sync, apart=True)
+    trial = make_replay_trial(with_fault(fault) | READ_FIRST, apart=True, sync=sync)
     # Only the accounts can then be lost, so the harm is always the same.
     for relation in ["TABLE transfer", "INDEX transfer_pkey"]:
         trial.cluster.sql(f"ALTER {relation} SET TABLESPACE pg_default")

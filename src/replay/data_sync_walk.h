@@ -1,0 +1,24 @@
+/*-------------------------------------------------------------------------
+ *
+ * data_sync_walk.h
+ *	  Syncs part of the data directory, by file or by file system.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_REPLAY_DATA_SYNC_WALK_H
+#define WALSPEED_REPLAY_DATA_SYNC_WALK_H
+
+/* File systems that have been synced whole since the crash. Any more are just synced again. */
+typedef struct WalspeedSyncedDevices
+{
+	int			count;
+	dev_t		devices[4];
+} WalspeedSyncedDevices;
+
+/* Syncs pg_wal, pg_control and the small directories. Failures are logged. */
+extern void walspeed_sync_for_redo(WalspeedSyncedDevices *synced);
+
+/* Syncs the rest. A file that fails is logged, and "on_failure" is called first. */
+extern void walspeed_sync_relations(const WalspeedSyncedDevices *synced, void (*on_failure) (void));
+
+#endif							/* WALSPEED_REPLAY_DATA_SYNC_WALK_H */
