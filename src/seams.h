@@ -126,6 +126,10 @@ extern void walspeed_close_stale_files(void);
 extern bool walspeed_fetch_take(const char *name, const char *path);
 extern void walspeed_fetch_restored(const char *name, const char *restart_name);
 
+/* replay/fetch_doubt.c */
+extern bool walspeed_fetch_retry(const char *name, const char *path, int status);
+extern bool walspeed_fetch_must_ask_again(void);
+
 /* replay/pages.c */
 extern Buffer walspeed_redo_find(const RelFileLocator *file, ForkNumber fork,
 								 BlockNumber block, ReadBufferMode mode);

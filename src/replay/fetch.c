@@ -13,13 +13,16 @@
  * 2. A file is used only if it is a whole segment, which no later call could
  *	  improve on.
  * 3. PostgreSQL's own call runs alone. A command that fails beside a copy of
- *	  itself would otherwise look like the end of the archive.
+ *	  itself would otherwise look like the end of the archive. If it fails all the
+ *	  same, fetch_doubt.c finds out whether the fetches before it are to blame.
  *
  * All of this runs in the startup process, and no failure is an error.
  *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
+
+#include <sys/statvfs.h>
 
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
@@ -29,12 +32,11 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/replay/fetch.h"
+#include "walspeed/replay/fetch_doubt.h"
 #include "walspeed/replay/fetch_job.h"
+#include "walspeed/replay/fetch_policy.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/seams.h"
-
-/* The least time for which recovery waits for a fetch. */
-#define MIN_PATIENCE_NS (5 * NS_PER_S)
 
 typedef struct FetchState
 {
@@ -46,15 +48,16 @@ typedef struct FetchState
 	/* What follows the file just restored; empty after a miss. */
 	char		expected[MAXFNAMELEN];
 
-	/*
-	 * The most jobs that the run of successes so far has earned. It takes two
-	 * to earn any, so a standby that has caught up makes no extra calls.
-	 */
-	int			earned;
+	WalspeedFetchDepth depth;
 
-	int64		own_call_start_ns;	/* 0 if a job stood in for the latest call */
+	bool		own_call;		/* no job stood in for the latest call */
 	int64		own_call_ns;	/* how long the last successful one took */
 	const char *failure;		/* why the job for the latest call did not */
+
+	/* The last job that failed, and how many were under way. */
+	char		failed_name[MAXFNAMELEN];
+	int			failed_among;
+	int			failed_calls;	/* of PostgreSQL's for that file, since */
 } FetchState;
 
 static FetchState fetch;
@@ -62,12 +65,17 @@ static FetchState fetch;
 static void
 discard_jobs(void)
 {
+	walspeed_fetch_depth_restart(&fetch.depth);
+	if (fetch.count == 0)
+		return;
+
 	/* Told first, so that they all wind up at once. */
 	for (int i = 0; i < fetch.count; i++)
-		walspeed_fetch_job_cancel(&fetch.jobs[i]);
+		if (walspeed_fetch_job_cancel(&fetch.jobs[i]))
+			walspeed_doubt_cut_off(fetch.jobs[i].segno);
 	while (fetch.count > 0)
 		walspeed_fetch_job_release(&fetch.jobs[--fetch.count]);
-	fetch.earned = 0;
+	walspeed_doubt_fetched();
 }
 
 static void
@@ -87,19 +95,26 @@ jobs_are_obsolete(void)
 static const char *
 take_first_job(const char *path)
 {
-	/*
-	 * The jobs may share the archive's bandwidth. Beyond that, this one may
-	 * be hanging only because it asked too early.
-	 */
-	int64		patience_ns = MIN_PATIENCE_NS + 2 * fetch.count * fetch.own_call_ns;
-	const char *failure = walspeed_fetch_job_deliver(&fetch.jobs[0], path, patience_ns);
+	/* The jobs may share the archive's bandwidth. */
+	const char *failure = walspeed_fetch_job_deliver(&fetch.jobs[0], path,
+													 2 * fetch.count * fetch.own_call_ns);
 
 	if (failure == NULL)
 	{
 		walspeed_fetch_job_release(&fetch.jobs[0]);
 		memmove(&fetch.jobs[0], &fetch.jobs[1], --fetch.count * sizeof(WalspeedFetchJob));
+		walspeed_doubt_fetched();
 	}
 	return failure;
+}
+
+static bool
+later_job_succeeded(void)
+{
+	for (int i = 1; i < fetch.count; i++)
+		if (walspeed_fetch_job_succeeded(&fetch.jobs[i]))
+			return true;
+	return false;
 }
 
 /*
@@ -110,10 +125,11 @@ bool
 walspeed_fetch_take(const char *name, const char *path)
 {
 	bool		as_expected = strcmp(name, fetch.expected) == 0;
+	bool		likely_there = false;
 
 	fetch.expected[0] = '\0';
 	fetch.failure = NULL;
-	fetch.own_call_start_ns = 0;
+	fetch.own_call = false;
 
 	if (!as_expected || jobs_are_obsolete())
 		discard_jobs();
@@ -125,16 +141,42 @@ walspeed_fetch_take(const char *name, const char *path)
 			walspeed_replay_count(WALSPEED_REPLAY_SEGMENTS_FETCHED_AHEAD, 1);
 			return true;
 		}
+		strlcpy(fetch.failed_name, name, sizeof(fetch.failed_name));
+		fetch.failed_among = fetch.count;
+		fetch.failed_calls = 0;
+		likely_there = later_job_succeeded();
 		discard_jobs();
 	}
 
-	fetch.own_call_start_ns = walspeed_now_ns();
+	if (strcmp(name, fetch.failed_name) == 0)
+		fetch.failed_calls++;
+	walspeed_doubt_calling(likely_there);
+	fetch.own_call = true;
 	return false;
+}
+
+/* Redo must not run out of space for the sake of files that can wait. */
+static int
+room_for_jobs(void)
+{
+	struct statvfs volume;
+
+	if (statvfs("base", &volume) != 0)
+		return 0;
+	return walspeed_fetch_room((uint64) volume.f_bavail * volume.f_frsize, wal_segment_size);
 }
 
 static void
 start_jobs(TimeLineID tli, XLogSegNo first, int wanted, const char *restart_name)
 {
+	int			room = room_for_jobs();
+
+	if (room == 0)
+		discard_jobs();
+	wanted = Min(wanted, room);
+	if (fetch.count >= wanted || !walspeed_doubt_fetching())
+		return;
+
 	if (fetch.command == NULL)
 		before_shmem_exit(discard_at_exit, 0);
 	else
@@ -157,12 +199,21 @@ walspeed_fetch_restored(const char *name, const char *restart_name)
 {
 	TimeLineID	tli;
 	XLogSegNo	segno;
+	int			wanted;
 
-	if (!walspeed_redoing || walspeed_restore_ahead == 0 || !IsXLogFileName(name))
+	if (!IsXLogFileName(name))
+		return;
+	walspeed_doubt_restored(name);
+	if (!walspeed_redoing || walspeed_restore_ahead == 0)
 		return;
 
-	if (fetch.own_call_start_ns != 0)
-		fetch.own_call_ns = walspeed_now_ns() - fetch.own_call_start_ns;
+	if (fetch.own_call)
+		fetch.own_call_ns = walspeed_now_ns() - walspeed_doubt_called_ns();
+
+	/* A standby that was refused gets the file at its next poll. */
+	if (strcmp(name, fetch.failed_name) == 0 && fetch.failed_calls <= 2)
+		walspeed_fetch_depth_back_off(&fetch.depth, fetch.failed_among);
+	fetch.failed_name[0] = '\0';
 
 	/* Only now is it news: at the end of the archive, every job fails. */
 	if (fetch.failure != NULL)
@@ -176,9 +227,9 @@ walspeed_fetch_restored(const char *name, const char *restart_name)
 
 	XLogFromFileName(name, &tli, &segno, wal_segment_size);
 	XLogFileName(fetch.expected, tli, segno + 1, wal_segment_size);
-	if (fetch.earned > 0)
-		start_jobs(tli, segno + 1, Min(fetch.earned, walspeed_restore_ahead), restart_name);
-	fetch.earned = Min(Max(2 * fetch.earned, 2), WALSPEED_MAX_RESTORE_AHEAD);
+	wanted = walspeed_fetch_depth_next(&fetch.depth, walspeed_restore_ahead);
+	if (wanted > 0)
+		start_jobs(tli, segno + 1, wanted, restart_name);
 }
 
 void

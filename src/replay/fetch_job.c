@@ -7,7 +7,10 @@
  * group of their own, then checks and syncs the file. That way one job can be
  * ended with all that it has started, and each is ended however the startup
  * process dies. The postmaster does not know of supervisors, so they need no
- * worker slot, must not use shared memory, and can be killed without harm.
+ * worker slot, must not use the server's shared memory, and can be killed without harm.
+ *
+ * A process that runs as another user, or is stuck in the kernel, cannot be ended.
+ * Nobody waits for it but its supervisor, which may therefore outlive the server.
  *
  * A job's directory is among PostgreSQL's temporary files. Backups, pg_rewind
  * and pg_checksums skip those, and any start, even stock's, removes them.
@@ -19,6 +22,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
@@ -38,12 +42,15 @@
 #include "storage/fd.h"
 #include "storage/ipc.h"
 #include "storage/pg_shmem.h"
+#include "utils/memutils.h"
 #include "utils/ps_status.h"
 #include "utils/wait_event.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/file.h"
 #include "walspeed/replay/fetch_check.h"
+#include "walspeed/replay/fetch_doubt.h"
 #include "walspeed/replay/fetch_job.h"
+#include "walspeed/replay/fetch_mark.h"
 
 /* Some commands look at the last part of %p, so it is stock's. */
 #define STAGED_NAME "RECOVERYXLOG"
@@ -52,15 +59,33 @@
 #define GRACE_NS NS_PER_S
 #define POLL_US 1000
 
-/* A supervisor's exit status. 1 and 2 are left to FATAL and SIGQUIT. */
+/* From SIGTERM until a supervisor gives up on a process, and until we give up on the supervisor. */
+#define ABANDON_COMMAND_NS (GRACE_NS + NS_PER_S / 2)
+#define ABANDON_SUPERVISOR_NS (2 * GRACE_NS)
+
+/* Beyond its expected time, a fetch may be hanging only because it asked too early. */
+#define PATIENCE_NS (5 * NS_PER_S)
+#define PATIENCE_IN_PROMOTION_NS NS_PER_S
+
 typedef enum FetchOutcome
 {
-	FETCH_DONE = 0,
-	FETCH_COMMAND_FAILED = 3,
+	FETCH_UNDER_WAY,
+	FETCH_DONE,
+	FETCH_COMMAND_FAILED,
 	FETCH_NOT_WHOLE,
 	FETCH_NOT_SYNCED,
 	FETCH_KILLED,
 } FetchOutcome;
+
+/* An exit status would not do, since a supervisor may have to stay. */
+typedef struct FetchProgress
+{
+	volatile sig_atomic_t command_exited;
+	volatile sig_atomic_t outcome;	/* set when the file is no longer touched */
+} FetchProgress;
+
+/* Supervisors that were released before they had exited. */
+static List *unreaped = NIL;
 
 static void
 staged_path(const WalspeedFetchJob *job, char *path)
@@ -70,7 +95,7 @@ staged_path(const WalspeedFetchJob *job, char *path)
 
 /* Returns whether the command succeeded. SIGTERM, which is blocked, ends the wait. */
 static bool
-run_command(char *command)
+run_command(char *command, FetchProgress *progress)
 {
 	char	   *argv[] = {"sh", "-c", command, NULL};
 	posix_spawnattr_t attributes;
@@ -89,7 +114,10 @@ run_command(char *command)
 	sigaddset(&awaited, SIGTERM);
 	while (sigwaitinfo(&awaited, NULL) != SIGTERM)
 		if (waitpid(shell, &status, WNOHANG) == shell)
+		{
+			progress->command_exited = true;
 			return status == 0;
+		}
 	return false;
 }
 
@@ -116,25 +144,28 @@ list_children(void)
 /*
  * Ends all that the command started, and waits until it has gone: a process that
  * is still dying may hold a lock that PostgreSQL's own call needs. Orphans become
- * our children, even those that left our group, as timeout(1) does.
+ * our children, even those that left our group, as timeout(1) does. Returns false if
+ * some cannot be ended.
  */
-static void
+static bool
 end_command(void)
 {
-	int64		deadline_ns = walspeed_now_ns() + GRACE_NS;
+	int64		start_ns = walspeed_now_ns();
 	List	   *told = NIL;
 
 	kill(0, SIGTERM);
 	for (;; pg_usleep(POLL_US))
 	{
-		bool		late = walspeed_now_ns() > deadline_ns;
+		int64		waited_ns = walspeed_now_ns() - start_ns;
+		bool		late = waited_ns > GRACE_NS;
+		bool		within_reach = false;
 		List	   *children;
 
 		while (waitpid(-1, NULL, WNOHANG) > 0)
 			continue;
 		children = list_children();
 		if (children == NIL && waitpid(0, NULL, WNOHANG) < 0)
-			return;
+			return true;
 
 		/* Where the kernel lists no children, we can only go with our group. */
 		if (children == NIL && late)
@@ -143,6 +174,7 @@ end_command(void)
 		{
 			pid_t		target = getpgid(child) == child ? -child : child;
 
+			within_reach |= kill(child, 0) == 0;
 			if (late)
 				kill(target, SIGKILL);
 			else if (getpgid(child) != getpgrp() && !list_member_int(told, child))
@@ -151,7 +183,25 @@ end_command(void)
 				told = lappend_int(told, child);
 			}
 		}
+		if (children != NIL && (!within_reach || waited_ns > ABANDON_COMMAND_NS))
+			return false;
 		list_free(children);
+	}
+}
+
+/*
+ * Stays for what end_command() has left. As an orphan, its exit could be taken for a
+ * crash by a postmaster that is PID 1.
+ */
+static void
+outlive_command(void)
+{
+	List	   *children;
+
+	while ((children = list_children()) != NIL)
+	{
+		list_free(children);
+		waitpid(-1, NULL, 0);
 	}
 }
 
@@ -182,28 +232,62 @@ examine(const char *path, XLogSegNo segno, uint64 system_identifier)
 	return pg_fsync(fd) == 0 ? FETCH_DONE : FETCH_NOT_SYNCED;
 }
 
+/* What outlives the server must not hold its locks, such as that of a ring. */
+static void
+close_inherited_files(void)
+{
+	DIR		   *dir = opendir("/proc/self/fd");
+	struct dirent *entry;
+
+	if (dir == NULL)
+		return;
+	while ((entry = readdir(dir)) != NULL)
+	{
+		int			fd = atoi(entry->d_name);
+
+		if (fd > STDERR_FILENO && fd != dirfd(dir))
+			close(fd);
+	}
+	closedir(dir);
+}
+
 /* The whole life of a supervisor. */
-static FetchOutcome
-supervise(pid_t parent, char *command, const char *path, const char *name, XLogSegNo segno)
+static void
+supervise(pid_t parent, const WalspeedFetchJob *job, char *command, const char *path, const char *name)
 {
 	uint64		system_identifier = GetSystemIdentifier();
 	sigset_t	all;
 	bool		succeeded;
+	bool		all_ended;
 
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, NULL);
 	on_exit_reset();
 	PGSharedMemoryDetach();
+	close_inherited_files();
 	set_ps_display(psprintf("fetching %s", name));
 
 	/* As a subreaper we can wait for the shell's children too. */
 	if (setpgid(0, 0) != 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 ||
 		prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != parent)
-		return FETCH_KILLED;
+		return;
 
-	succeeded = run_command(command);
-	end_command();
-	return succeeded ? examine(path, segno, system_identifier) : FETCH_COMMAND_FAILED;
+	succeeded = run_command(command, job->progress);
+	walspeed_fetch_mark_touch();
+	all_ended = end_command();
+	if (!all_ended)
+		walspeed_fetch_mark_hold();
+	job->progress->outcome = succeeded ? examine(path, job->segno, system_identifier) : FETCH_COMMAND_FAILED;
+
+	if (!all_ended)
+	{
+		outlive_command();
+		walspeed_fetch_mark_touch();
+
+		/* The command may have made the directory again. */
+		if (!succeeded && access(job->directory, F_OK) == 0)
+			rmtree(job->directory, true);
+	}
 }
 
 bool
@@ -218,11 +302,11 @@ walspeed_fetch_job_start(WalspeedFetchJob *job, const char *command,
 
 	/*
 	 * A new directory cannot hold a stale file, nor be written by an old
-	 * command.
+	 * command. In a container, the next start may well have our process id.
 	 */
 	TempTablespacePath(path, DEFAULTTABLESPACE_OID);
-	snprintf(job->directory, sizeof(job->directory), "%s/" PG_TEMP_FILE_PREFIX "%d.%u.restore",
-			 path, (int) parent, serial++);
+	snprintf(job->directory, sizeof(job->directory), "%s/" PG_TEMP_FILE_PREFIX "%d." INT64_FORMAT ".%u.restore",
+			 path, (int) parent, MyStartTimestamp, serial++);
 	if ((MakePGDirectory(path) != 0 && errno != EEXIST) || MakePGDirectory(job->directory) != 0)
 	{
 		ereport(LOG,
@@ -237,51 +321,54 @@ walspeed_fetch_job_start(WalspeedFetchJob *job, const char *command,
 	filled = BuildRestoreCommand(command, path, name, restart_name);
 	ereport(DEBUG3, errmsg_internal("executing restore command \"%s\" ahead", filled));
 
-	job->supervisor = fork_process();
+	job->segno = segno;
+	job->canceled_ns = 0;
+	job->progress = mmap(NULL, sizeof(FetchProgress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	job->supervisor = job->progress == MAP_FAILED ? -1 : fork_process();
 	if (job->supervisor == 0)
 	{
-		FetchOutcome outcome = supervise(parent, filled, path, name, segno);
-
-		/*
-		 * A postmaster that is PID 1 takes an orphan's status above 1 for a
-		 * crash.
-		 */
-		_exit(getppid() == parent ? outcome : 1);
+		supervise(parent, job, filled, path, name);
+		_exit(0);
 	}
 	if (job->supervisor < 0)
 	{
 		ereport(LOG, errmsg("walspeed: could not fork a process to fetch WAL ahead: %m"));
+		if (job->progress != MAP_FAILED)
+			munmap(job->progress, sizeof(FetchProgress));
 		rmdir(job->directory);
 	}
 	pfree(filled);
 	return job->supervisor > 0;
 }
 
-/* Unless told to "wait", this leaves a running supervisor alone and returns false. */
+/* Returns false, and does not wait, if the supervisor still runs. */
 static bool
-reap(WalspeedFetchJob *job, bool wait, FetchOutcome *outcome)
+reap(pid_t supervisor)
 {
 	siginfo_t	info = {0};
-	int			rc;
 
-	do
-		rc = waitid(P_PID, job->supervisor, &info, WEXITED | WNOWAIT | (wait ? 0 : WNOHANG));
-	while (rc != 0 && errno == EINTR);
-	if (rc == 0 && info.si_pid == 0)
+	if (waitid(P_PID, supervisor, &info, WEXITED | WNOWAIT | WNOHANG) != 0)
+		return true;
+	if (info.si_pid == 0)
 		return false;
 
 	/*
 	 * A killed supervisor leaves its group. Until it is reaped, the id is not
 	 * reused.
 	 */
-	if (rc == 0)
-	{
-		kill(-job->supervisor, SIGKILL);
-		waitpid(job->supervisor, NULL, 0);
-	}
-	job->supervisor = 0;
-	*outcome = rc == 0 && info.si_code == CLD_EXITED ? info.si_status : FETCH_KILLED;
+	kill(-supervisor, SIGKILL);
+	waitpid(supervisor, NULL, 0);
 	return true;
+}
+
+static FetchOutcome
+poll_outcome(WalspeedFetchJob *job)
+{
+	if (job->supervisor > 0 && reap(job->supervisor))
+		job->supervisor = 0;
+	if (job->supervisor == 0 && job->progress->outcome == FETCH_UNDER_WAY)
+		return FETCH_KILLED;
+	return job->progress->outcome;
 }
 
 /* Unlike copy_file(), this raises no error. */
@@ -309,15 +396,15 @@ copy_segment(const char *from, const char *to)
 }
 
 const char *
-walspeed_fetch_job_deliver(WalspeedFetchJob *job, const char *path, int64 patience_ns)
+walspeed_fetch_job_deliver(WalspeedFetchJob *job, const char *path, int64 expected_ns)
 {
-	int64		deadline_ns = walspeed_now_ns() + patience_ns;
+	int64		due_ns = walspeed_now_ns() + expected_ns;
 	FetchOutcome outcome;
 	char		staged[MAXPGPATH];
 
-	while (!reap(job, false, &outcome))
+	while ((outcome = poll_outcome(job)) == FETCH_UNDER_WAY)
 	{
-		if (walspeed_now_ns() > deadline_ns)
+		if (walspeed_now_ns() - due_ns > (walspeed_promotion_is_wanted() ? PATIENCE_IN_PROMOTION_NS : PATIENCE_NS))
 			return "the command took too long";
 
 		/*
@@ -349,22 +436,43 @@ walspeed_fetch_job_deliver(WalspeedFetchJob *job, const char *path, int64 patien
 	}
 }
 
-void
-walspeed_fetch_job_cancel(const WalspeedFetchJob *job)
+bool
+walspeed_fetch_job_succeeded(const WalspeedFetchJob *job)
 {
+	return job->progress->outcome == FETCH_DONE;
+}
+
+bool
+walspeed_fetch_job_cancel(WalspeedFetchJob *job)
+{
+	job->canceled_ns = walspeed_now_ns();
 	if (job->supervisor > 0)
 	{
 		kill(job->supervisor, SIGTERM);
 		kill(job->supervisor, SIGCONT);
 	}
+	return !job->progress->command_exited;
 }
 
 void
 walspeed_fetch_job_release(WalspeedFetchJob *job)
 {
-	FetchOutcome outcome;
+	while (poll_outcome(job) == FETCH_UNDER_WAY && walspeed_now_ns() - job->canceled_ns < ABANDON_SUPERVISOR_NS)
+		pg_usleep(POLL_US);
+	munmap(job->progress, sizeof(FetchProgress));
+	if (access(job->directory, F_OK) == 0)
+		rmtree(job->directory, true);
 
+	foreach_int(supervisor, unreaped)
+	{
+		if (reap(supervisor))
+			unreaped = foreach_delete_current(unreaped, supervisor);
+	}
 	if (job->supervisor > 0)
-		reap(job, true, &outcome);
-	rmtree(job->directory, true);
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		unreaped = lappend_int(unreaped, job->supervisor);
+		MemoryContextSwitchTo(caller);
+	}
 }

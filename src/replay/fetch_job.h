@@ -12,8 +12,11 @@
 
 typedef struct WalspeedFetchJob
 {
+	XLogSegNo	segno;
 	pid_t		supervisor;		/* also the process group; 0 once reaped */
-	char		directory[80];
+	struct FetchProgress *progress; /* shared with the supervisor */
+	int64		canceled_ns;
+	char		directory[96];
 } WalspeedFetchJob;
 
 /* "command" has its placeholders. On failure this logs why, and holds nothing. */
@@ -22,15 +25,22 @@ extern bool walspeed_fetch_job_start(WalspeedFetchJob *job, const char *command,
 
 /*
  * Waits for the job, and moves its file to "path". Returns NULL, or else why
- * there is no file there. A request to shut down is obeyed meanwhile.
+ * there is no file there. A request to shut down is obeyed meanwhile. The job
+ * gets "expected_ns" and some seconds more.
  */
 extern const char *walspeed_fetch_job_deliver(WalspeedFetchJob *job, const char *path,
-											  int64 patience_ns);
+											  int64 expected_ns);
 
-/* Asks the job to end, without waiting. */
-extern void walspeed_fetch_job_cancel(const WalspeedFetchJob *job);
+/* Has it fetched a whole segment? Does not wait. */
+extern bool walspeed_fetch_job_succeeded(const WalspeedFetchJob *job);
 
-/* Waits for a delivered or canceled job's processes to go, and removes its files. */
+/* Asks the job to end, without waiting. Returns whether its command was still running. */
+extern bool walspeed_fetch_job_cancel(WalspeedFetchJob *job);
+
+/*
+ * Waits for a delivered or canceled job's processes to go, but for any that cannot
+ * be ended, and removes its files.
+ */
 extern void walspeed_fetch_job_release(WalspeedFetchJob *job);
 
 #endif							/* WALSPEED_FETCH_JOB_H */

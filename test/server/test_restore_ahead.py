@@ -5,13 +5,16 @@ import re
 import shlex
 import shutil
 import signal
+import subprocess
 from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from server.support import MB, promote, reload, row_count, wait_for_exit, wait_until
+from server.engines import engine_settings
+from server.processes import SUDO
+from server.support import MB, promote, reload, row_count, wait_for_exit, wait_for_log, wait_until
 from walspeed_bench import builds, snapshot
 from walspeed_bench.cluster import Cluster, give_to_server_user, make_server_dir, scratch_dir
 
@@ -31,6 +34,10 @@ copy() {{ cp "$archive/$f" "$p"; }}
 zero() {{ dd if=/dev/zero of="$p" bs=512 seek=$1 count=$2 conv=notrunc status=none; }}
 hang() {{ trap '' TERM; sleep 1000 & echo $$ $! >>"$here/hung"; wait; }}
 await() {{ until grep -qs "$1" "$here/$2"; do sleep 0.02; done; }}
+# The archive turns the next so many calls away. refusing is true of each of them.
+refuse() {{ seq $1 >"$here/refusals"; }}
+refusing() {{ [ -s "$here/refusals" ] && sed -i 1d "$here/refusals"; }}
+once() {{ mkdir "$here/once" 2>/dev/null; }}
 {lines}
 copy
 """
@@ -179,14 +186,14 @@ def recover(make_restoring):
 def hold(make_restoring):
     """hold(lines): a standby that stays at the first commit, with four fetches begun."""
 
-    def run(lines=""):
+    def run(lines="", settings=None, fetches=(7, 8, 9, 10)):
         # One slow read would make the prefetching look segments ahead.
-        settings = {"recovery_min_apply_delay": "1d", "recovery_prefetch": False}
-        server = make_restoring(lines, settings, standby=True)
+        held = {"recovery_min_apply_delay": "1d", "recovery_prefetch": False}
+        server = make_restoring(lines, held | (settings or {}), standby=True)
         server.start()
         delayed = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'RecoveryApplyDelay'"
         wait_until(lambda: server.sql(delayed), "replay is held")
-        wait_until(lambda: {7, 8, 9, 10} <= set(server.places("ahead")), "the fetches have begun")
+        wait_until(lambda: {*fetches} <= set(server.places("ahead")), "the fetches have begun")
         return server
 
     return run
@@ -205,7 +212,7 @@ def test_segments_are_fetched_at_once_and_restored_as_by_stock(recover, archive)
     assert server.restored() == stock.restored()
     assert "could not fetch" not in server.log_text()
 
-    # But for the first few, and the last, which the end of recovery reads again.
+    # But for the first few, and the last, which is asked for again at the end.
     last = len(archive.segments) - 1
     assert sorted(place for place in server.places() if 3 <= place < last) == [*range(3, last)]
     assert server.fetched_ahead() == last - 2
@@ -276,7 +283,10 @@ def test_a_lasting_fault_stops_recovery_with_the_message_of_stock(make_restoring
     server.start(wait=False)
     wait_for_exit(server)
     assert re.search(f"FATAL: .*{message}", server.log_text())
-    assert [call.who for call in server.calls() if call.place == 5] == ["ahead", "own"]
+    assert [who for who, _ in groupby(c.who for c in server.calls() if c.place == 5)] == [
+        "ahead",
+        "own",
+    ]
     assert server.staged() == []
 
 
@@ -392,7 +402,9 @@ def test_a_fetch_is_told_of_no_later_restartpoint_than_the_usual_call(recover, a
     assert {call.restart for call in recover().calls("ahead")} == {archive.segments[0]}
 
 
-def test_recovery_leaves_a_timeline_that_the_archive_has_more_of(recover, work, archive):
+@pytest.fixture
+def forked(recover, work, archive):
+    """The archive with a second timeline, which has 13 segments' rows; and its last segment."""
     target = {"recovery_target_name": "early", "recovery_target_action": "promote"}
     branch = recover("", target, rows=6 * ROWS_A_SEGMENT)
     insert(branch, 7)
@@ -402,7 +414,11 @@ def test_recovery_leaves_a_timeline_that_the_archive_has_more_of(recover, work, 
     for file in (branch.data / "pg_wal").glob("00000002*"):
         if file.name <= last:
             give_to_server_user(Path(shutil.copy(file, both.directory)))
+    return both, last
 
+
+def test_recovery_leaves_a_timeline_that_the_archive_has_more_of(recover, archive, forked):
+    both, last = forked
     # The fetches beyond the fork are cancelled there, whether or not their commands have begun.
     server = recover('ahead -eq 5 && await "ahead 8 " calls', rows=13 * ROWS_A_SEGMENT, source=both)
     fetched = {call.name for call in server.calls("ahead")}
@@ -454,3 +470,229 @@ def test_staged_files_are_not_in_pg_wal_nor_in_a_backup_nor_in_a_rewind(hold, re
     )
     assert (diverged.data / "backup_label").exists()
     assert list(diverged.data.rglob("RECOVERYXLOG")) == []
+
+
+WAITING = "waiting for the archive"
+
+# Four calls at once. A killed call's slot is freed later, by a process that we cannot end.
+FOUR_SLOTS = r"""
+for slot in 1 2 3 4 none; do
+    [ $slot = none ] && sleep 0.3 && exit 2
+    mkdir "$here/slot$slot" 2>/dev/null && break
+done
+mkfifo "$here/done$$"
+setsid sh -c 'read -r word <"$0" || sleep 1.5; rmdir "$1"; rm "$0"' \
+    "$here/done$$" "$here/slot$slot" &
+exec 8>"$here/done$$"
+ahead -ge 12 && sleep 0.5
+sleep 0.1; copy; status=$?
+echo >&8; wait; exit $status
+"""
+
+
+def test_an_archive_that_serves_four_calls_at_once(recover):
+    recover(FOUR_SLOTS, {"walspeed.restore_ahead": 8})
+
+
+def refusal(how="exit 2", calls=6):
+    """The fetch of the sixth segment is refused, and so are the next calls of PostgreSQL's."""
+    return f"""
+        if ahead -eq 5 && once; then refuse {calls}; exit 2; fi
+        if [ $who = own ] && refusing; then {how}; fi
+        """
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        "exit 2",
+        "exit 255",
+        ': >"$p"; exit 0',
+        slow("exit 0"),
+        slow("kill -KILL $$"),
+        slow("kill -TERM $$"),
+    ],
+)
+def test_refusals_after_fetches_do_not_end_recovery(recover, how):
+    server = recover(refusal(how))
+    assert server.log_text().count(WAITING) == 1
+
+
+def test_the_depth_backs_off(hold):
+    server = hold("ahead -eq 4 && exit 2", fetches=[7])
+    assert len(server.staged()) <= AHEAD // 2
+
+
+def test_recovery_waits_for_an_archive_that_keeps_refusing_and_can_be_stopped(make_restoring):
+    server = make_restoring(refusal(calls=1000))
+    server.start(wait=False)
+    wait_for_log(server, WAITING)
+    server.stop()
+    assert "redo done" not in server.log_text()
+
+
+@pytest.mark.long
+def test_promotion_ends_the_wait_for_an_archive_that_is_down(make_restoring):
+    server = make_restoring(refusal(calls=1000))
+    server.start()
+    wait_for_log(server, WAITING)
+    promote(server)
+    server.assert_recovered(rows=0)
+
+
+def test_the_true_end_costs_no_more_than_two_segments(recover, archive):
+    server, stock = recover(), recover(build="stock")
+    last = len(archive.segments) - 1
+    assert server.places("own").count(last) <= stock.places().count(last) + 1
+    assert WAITING not in server.log_text()
+    assert list(server.data.glob("global/pgsql_tmp*")) == []
+
+
+def test_a_standby_polls_an_archive_that_refuses_without_waiting_for_it(make_restoring):
+    lines = f"ahead -gt 5 && exit 2; case $f in *.history) exit 1 ;; esac; {refusal(calls=1)}"
+    server = make_restoring(lines, {"recovery_target_timeline": "current"}, standby=True)
+    server.start()
+    server.wait_for_rows()
+    assert server.places("own").count(5) == 2
+    assert 4 not in server.places("own")  # nothing was asked for to test the archive
+
+
+def test_a_standby_that_is_refused_as_it_promotes_has_every_row(make_restoring):
+    promoted = f"[ $who$n = own5 ] && await . promoted; {refusal()}"
+    server = make_restoring(promoted, standby=True)
+    server.start()
+    wait_until(lambda: 5 in server.places("own"), "the call has begun")
+    server.sql("SELECT pg_promote(wait => false)")
+    status = Path(f"/proc/{server.pid}/status")
+    wait_until(lambda: re.search(r"sleeping(?s:.*)ShdPnd:\s0+\n", status.read_text()), "it is told")
+    (server.here / "promoted").write_text("yes")
+    server.assert_recovered()
+
+
+def test_a_standby_asks_again_if_told_to_promote_just_after_a_refusal(make_restoring):
+    """The pause comes between the failure and the look at the request to promote."""
+    lines = f"ahead -gt 5 && exit 2; [ $who$n = own5 ] && await . paused; {refusal(calls=1)}"
+    server = make_restoring(lines, standby=True)
+    server.start()
+    wait_until(lambda: 5 in server.places("own"), "the call has begun")
+    server.sql("SELECT pg_wal_replay_pause()")
+    (server.here / "paused").write_text("yes")
+    state = "SELECT pg_get_wal_replay_pause_state()"
+    wait_until(lambda: server.scalar(state) == "paused", "recovery has paused")
+    promote(server)
+    server.assert_recovered()
+
+
+@pytest.mark.parametrize("standby", [slow(False), True])
+def test_a_refusal_does_not_keep_recovery_on_the_old_timeline(make_restoring, forked, standby):
+    lines = "case $f in 00000002????????????????) once && exit 2 ;; esac"
+    server = make_restoring(lines, standby=standby, source=forked[0])
+    server.start()
+    server.wait_for_rows(13 * ROWS_A_SEGMENT)
+    assert server.archive.segments[6] not in server.restored()
+
+
+def test_a_refused_history_file_does_not_make_a_timeline_twice(recover, forked):
+    target = {
+        "recovery_target_timeline": "current",
+        "recovery_target_name": "early",
+        "recovery_target_action": "promote",
+    }
+    lines = "[ $f = 00000002.history ] && once && exit 2"
+    server = recover(lines, target, rows=6 * ROWS_A_SEGMENT, source=forked[0])
+    assert "selected new timeline ID: 3" in server.log_text()
+
+
+def test_refusals_after_a_restart_do_not_end_recovery(hold):
+    server = hold("ahead -ge 9 && hang; [ $who = own ] && [ $n -ge 7 ] && refusing && exit 2")
+    server.stop("immediate")
+    (server.here / "refusals").write_text("1\n2\n")
+    (server.data / "standby.signal").rename(server.data / "recovery.signal")
+    # However slow this machine, the fetches have only just ended.
+    for mark in server.data.glob("global/pgsql_tmp*"):
+        os.utime(mark, (2**32, 2**32))
+    server.start({"walspeed.restore_ahead": 0, "recovery_min_apply_delay": 0})
+    server.assert_recovered()
+
+
+def test_fetches_leave_a_nearly_full_volume_to_redo(make_restoring, make_simdisk):
+    disk = make_simdisk(size="128M")
+    server = make_restoring(settings={"fsync": False})
+    snapshot.mirror(server.data / "base", disk.path / "base")
+    shutil.rmtree(server.data / "base")
+    (server.data / "base").symlink_to(disk.path / "base")
+    with (disk.path / "ballast").open("wb") as ballast:
+        os.posix_fallocate(ballast.fileno(), 0, shutil.disk_usage(disk.path).free - 20 * MB)
+    try:
+        server.start()
+        server.assert_recovered()
+    finally:
+        server.stop("immediate")
+    assert server.calls("ahead") == []
+
+
+# Becomes its owner for good, as sudo does, says so, and copies its input.
+AS_OWNER = r"""
+#define _GNU_SOURCE
+#include <stdio.h>
+#include <unistd.h>
+int main(void) {
+    if (setresuid(geteuid(), geteuid(), geteuid()) != 0) return 1;
+    dprintf(3, "%d\n", getpid());
+    for (int c; (c = getchar()) != EOF;) putchar(c);
+}
+"""
+
+
+class Stall(NamedTuple):
+    lines: str
+    gate: object
+
+    def write_and_exit(self):
+        self.gate.write(b"late")
+        self.gate.close()
+
+
+@pytest.fixture
+def stall(work):
+    """Lines for a command that runs as another user, and stalls until the test is done with it."""
+    program, fifo = work / "as_owner", work / "gate"
+    subprocess.run(["cc", "-xc", "-o", program, "-"], input=AS_OWNER, text=True, check=True)
+    give_to_server_user(program)
+    for command in (["chown", "daemon"], ["chmod", "4750"]):
+        if os.statvfs(work).f_flag & os.ST_NOSUID or subprocess.call([*SUDO, *command, program]):
+            pytest.skip("cannot make a program that runs as another user")
+    os.mkfifo(fifo, 0o644)
+    with open(os.open(fifo, os.O_RDWR), "wb", buffering=0) as gate:
+        yield Stall(f'"{program}" <"{fifo}" >"$p" 3>>"$here/other"', gate)
+
+
+def stalled_pid(server):
+    file = server.here / "other"
+    return int(wait_until(lambda: file.exists() and file.read_text(), "the command has stalled"))
+
+
+@pytest.mark.parametrize("how", ["fast", "immediate"])
+def test_another_users_command_holds_up_no_stop_and_harms_no_start(hold, stall, memory, how):
+    ring = engine_settings("ring-emulated", memory)
+    server = hold(f"ahead -eq 9 && once && {stall.lines}", ring)
+    pid = stalled_pid(server)
+    server.stop(how)
+    assert is_alive(pid)
+
+    server.start()
+    wait_for_staged_files(server)
+    stall.write_and_exit()
+    wait_until(lambda: not is_alive(pid), "the command has gone")
+    server.configure({"recovery_min_apply_delay": 0})
+    reload(server)
+    server.wait_for_rows()
+    assert "could not fetch" not in server.log_text()
+
+
+@pytest.mark.parametrize("place", [9, slow(17)])
+def test_another_users_command_holds_up_no_promotion(hold, stall, place):
+    server = hold(f"ahead -eq {place} && {stall.lines}; ahead -eq {place - 1} && await . other")
+    promote(server)
+    server.assert_recovered()
+    assert is_alive(stalled_pid(server))

@@ -1,0 +1,337 @@
+/*-------------------------------------------------------------------------
+ *
+ * fetch_doubt.c
+ *	  Repeats a call of restore_command that our fetches may have made fail.
+ *
+ * PostgreSQL takes a failed call to mean that the archive has no such file, and
+ * ends recovery or chooses a timeline on the strength of it. But an archive may
+ * refuse a call because of those that came before, even once they have gone, and
+ * no exit status says so. So after fetches, PostgreSQL hears of a failure only when
+ * the archive has been seen to serve another file, the witness. fetch_policy.c has
+ * the steps.
+ *
+ * All of this runs in the startup process.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
+#include "access/xlogrecovery.h"
+#include "common/archive.h"
+#include "common/hashfn.h"
+#include "postmaster/startup.h"
+#include "storage/ipc.h"
+#include "utils/wait_event.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/os/clock.h"
+#include "walspeed/replay/fetch_doubt.h"
+#include "walspeed/replay/fetch_mark.h"
+#include "walspeed/replay/fetch_policy.h"
+#include "walspeed/seams.h"
+
+/* A call that first fails this long after the last fetch is no fault of ours. */
+#define MEMORY_NS (600 * NS_PER_S)
+
+/* The same, and the end of the wait, where an archive that is down must not stop the server. */
+#define SHORT_MEMORY_NS (15 * NS_PER_S)
+
+#define NAP_US 100000
+
+typedef enum DoubtLevel
+{
+	DOUBT_NONE,
+	DOUBT_INHERITED,			/* the fetches were an earlier start's */
+	DOUBT_FULL,
+	DOUBT_CLEARED,				/* the witness has been served since */
+} DoubtLevel;
+
+static struct
+{
+	bool		loaded;
+	DoubtLevel	level;
+	WalspeedWitness witness;
+	bool		ever_refused;	/* the witness */
+
+	int64		fetched_ns;		/* when the last fetch ended or was given up */
+	int64		survivor_ns;	/* when one that was given up last ran */
+	XLogSegNo	first_cut_off;
+	XLogSegNo	last_cut_off;
+
+	/* The present call. */
+	int64		called_ns;
+	bool		likely_there;
+	WalspeedMiss miss;
+
+	bool		passed_on;		/* a standby was told of a failure unchecked */
+}			doubt;
+
+static uint32
+command_hash(void)
+{
+	return hash_bytes((const unsigned char *) recoveryRestoreCommand, strlen(recoveryRestoreCommand));
+}
+
+static XLogSegNo
+segment_of(const char *name)
+{
+	TimeLineID	tli;
+	XLogSegNo	segno;
+
+	XLogFromFileName(name, &tli, &segno, wal_segment_size);
+	return segno;
+}
+
+static void
+remove_mark_after_recovery(int code, Datum arg)
+{
+	if (code == 0 && doubt.level != DOUBT_NONE)
+		walspeed_fetch_mark_remove();
+}
+
+static void
+load_mark(void)
+{
+	int64		age_ns;
+
+	doubt.loaded = true;
+	before_shmem_exit(remove_mark_after_recovery, 0);
+	if (!walspeed_fetch_mark_read(&doubt.witness, &age_ns))
+		return;
+	doubt.level = DOUBT_INHERITED;
+	doubt.fetched_ns = doubt.survivor_ns = walspeed_now_ns() - age_ns;
+	doubt.first_cut_off = segment_of(doubt.witness.name) + 1;
+	doubt.last_cut_off = doubt.first_cut_off + WALSPEED_MAX_RESTORE_AHEAD;
+}
+
+void
+walspeed_doubt_restored(const char *name)
+{
+	strlcpy(doubt.witness.name, name, sizeof(doubt.witness.name));
+	doubt.witness.command_hash = command_hash();
+	doubt.passed_on = false;
+}
+
+bool
+walspeed_doubt_fetching(void)
+{
+	if (walspeed_fetch_mark_write(&doubt.witness))
+		return true;
+	ereport(LOG, errcode_for_file_access(), errmsg("walspeed: could not prepare to fetch WAL ahead: %m"));
+	return false;
+}
+
+void
+walspeed_doubt_fetched(void)
+{
+	doubt.level = DOUBT_FULL;
+	doubt.fetched_ns = doubt.survivor_ns = walspeed_now_ns();
+}
+
+void
+walspeed_doubt_cut_off(XLogSegNo segno)
+{
+	/* Those that recovery has passed no longer matter. */
+	if (doubt.last_cut_off <= segment_of(doubt.witness.name))
+		doubt.first_cut_off = doubt.last_cut_off = segno;
+	doubt.first_cut_off = Min(doubt.first_cut_off, segno);
+	doubt.last_cut_off = Max(doubt.last_cut_off, segno);
+}
+
+void
+walspeed_doubt_calling(bool likely_there)
+{
+	if (!doubt.loaded)
+		load_mark();
+	doubt.called_ns = walspeed_now_ns();
+	doubt.likely_there = likely_there;
+	doubt.miss = (WalspeedMiss)
+	{
+		0
+	};
+}
+
+int64
+walspeed_doubt_called_ns(void)
+{
+	return doubt.called_ns;
+}
+
+bool
+walspeed_promotion_is_wanted(void)
+{
+	return IsPromoteSignaled() || PromoteIsTriggered();
+}
+
+static bool
+is_polling(void)
+{
+	return StandbyMode && !walspeed_promotion_is_wanted();
+}
+
+/* A pipeline that was refused may exit with 0, and leave no file or a short one. */
+static bool
+delivered(const char *name, const char *path, int status)
+{
+	struct stat file;
+
+	return status == 0 && stat(path, &file) == 0 &&
+		(IsXLogFileName(name) ? file.st_size >= wal_segment_size : file.st_size > 0);
+}
+
+/*
+ * Will a standby just ask again later? Not after a status that is FATAL, and not for
+ * a new timeline's file, in whose place it would take an old timeline's.
+ */
+static bool
+miss_is_harmless(const char *name, int status)
+{
+	return is_polling() && !doubt.likely_there && !wait_result_is_any_signal(status, true) &&
+		IsXLogFileName(name) && strncmp(name, doubt.witness.name, 8) <= 0;
+}
+
+/* How much longer the wait for the archive may last. */
+static int64
+patience_ns(void)
+{
+	if (doubt.level == DOUBT_FULL && !StandbyMode && !walspeed_promotion_is_wanted())
+		return doubt.miss.retries > 0 ? PG_INT64_MAX : doubt.survivor_ns + MEMORY_NS - doubt.called_ns;
+	return (is_polling() ? doubt.fetched_ns : doubt.survivor_ns) + SHORT_MEMORY_NS - doubt.called_ns;
+}
+
+/*
+ * Once the witness has been served, that call is all that the archive can hold
+ * against us. It matters to a strict archive, and to the choice of a new timeline.
+ */
+static bool
+is_cleared(const char *name)
+{
+	return doubt.level == DOUBT_CLEARED && walspeed_miss_unsettled_ns(&doubt.miss) == 0 &&
+		(is_polling() || (IsXLogFileName(name) && !doubt.ever_refused));
+}
+
+/* It goes to PostgreSQL's own path, since the command may fail with any other. */
+static void
+ask_witness(const char *name, const char *path)
+{
+	char		keep_all[MAXFNAMELEN];
+	char	   *command;
+	int			status;
+
+	XLogFileName(keep_all, 0, 0, wal_segment_size);
+	command = BuildRestoreCommand(recoveryRestoreCommand, path, doubt.witness.name, keep_all);
+	fflush(NULL);
+	pgstat_report_wait_start(WAIT_EVENT_RESTORE_COMMAND);
+	PreRestoreCommand();
+	status = system(command);
+	PostRestoreCommand();
+	pgstat_report_wait_end();
+	pfree(command);
+
+	/* system() has ignored the postmaster's SIGQUIT on our behalf. */
+	if (wait_result_is_signal(status, SIGQUIT))
+		ereport(FATAL,
+				errmsg("could not restore file \"%s\" from archive: %s",
+					   doubt.witness.name, wait_result_to_str(status)));
+
+	if (delivered(doubt.witness.name, path, status))
+		doubt.miss.served++;
+	else
+	{
+		doubt.miss.served = 0;
+		doubt.ever_refused = true;
+		if (doubt.miss.refused++ == 0)
+			ereport(LOG,
+					errmsg("walspeed: waiting for the archive, which may be refusing \"%s\" because of fetches ahead", name),
+					errdetail("It also fails to restore \"%s\", which it had before.", doubt.witness.name),
+					errhint("Recovery goes on when the archive does. To end recovery here instead, end any restore_command that still runs, and promote the server."));
+	}
+	unlink(path);
+}
+
+/* A request to promote ends the pause, since it changes how long we may wait. */
+static void
+pause_for(int64 pause_ns)
+{
+	int64		until_ns = walspeed_now_ns() + pause_ns;
+	bool		promoting = walspeed_promotion_is_wanted();
+
+	for (;;)
+	{
+		int64		left_ns;
+
+		ProcessStartupProcInterrupts();
+		left_ns = until_ns - walspeed_now_ns();
+		if (left_ns <= 0 || promoting != walspeed_promotion_is_wanted())
+			return;
+		pgstat_report_wait_start(WAIT_EVENT_RECOVERY_RETRIEVE_RETRY_INTERVAL);
+		pg_usleep(Min(left_ns / NS_PER_US + 1, NAP_US));
+		pgstat_report_wait_end();
+	}
+}
+
+/*
+ * PostgreSQL's own call for that file has ended with that status. Returns true if it
+ * must be made again; there is then nothing at "path".
+ */
+bool
+walspeed_fetch_retry(const char *name, const char *path, int status)
+{
+	WalspeedMiss *miss = &doubt.miss;
+	WalspeedMissStep step;
+	int64		pause_ns;
+
+	if (doubt.level == DOUBT_NONE || delivered(name, path, status) || wait_result_is_signal(status, SIGQUIT))
+		return false;
+
+	if (walspeed_fetch_mark_is_held())
+		doubt.survivor_ns = walspeed_now_ns();
+	miss->quiet_ns = doubt.called_ns - doubt.fetched_ns;
+	miss->has_witness = doubt.witness.command_hash == command_hash();
+	miss->cut_off = IsXLogFileName(name) &&
+		segment_of(name) >= doubt.first_cut_off && segment_of(name) <= doubt.last_cut_off;
+
+	/* PostgreSQL asks for the first timeline's history, which never exists. */
+	if (is_cleared(name) || strcmp(name, "00000001.history") == 0)
+		return false;
+	if (miss_is_harmless(name, status) || patience_ns() <= 0)
+	{
+		doubt.passed_on |= is_polling();
+		return false;
+	}
+
+	step = walspeed_miss_step(miss);
+	if (step == WALSPEED_MISS_BELIEVE)
+	{
+		doubt.level = DOUBT_CLEARED;
+		return false;
+	}
+
+	unlink(path);
+	if (step == WALSPEED_MISS_ASK_WITNESS)
+		ask_witness(name, path);
+	pause_ns = walspeed_miss_pause_ns(miss);
+	miss->retries++;
+	pause_for(Min(pause_ns, patience_ns()));
+	doubt.called_ns = walspeed_now_ns();
+	return true;
+}
+
+/*
+ * A standby has found no more WAL, and has been told to promote. Returns true if it
+ * must first ask the archive again, because it heard of the failure while it could
+ * still be expected to poll.
+ */
+bool
+walspeed_fetch_must_ask_again(void)
+{
+	bool		passed_on = doubt.passed_on;
+
+	doubt.passed_on = false;
+	return passed_on;
+}
