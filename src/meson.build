@@ -16,6 +16,7 @@ walspeed_common_sources = files(
   'commit/stale/records.c',
   'commit/stale/salvage.c',
   'commit/stale/segment_file.c',
+  'commit/stale/slots.c',
   'commit/stale/stale_page.c',
   'commit/stale/survey.c',
   'commit/stale/verdict.c',

@@ -25,6 +25,7 @@
 static WalspeedSurvey survey;
 static char *cause;
 static char *detail;
+static bool has_checkpoint;
 
 /* A backup that is being restored does not begin at pg_control's checkpoint. */
 static bool
@@ -34,10 +35,13 @@ awaits_recovery(const ControlFileData *control)
 		access(BACKUP_LABEL_FILE, F_OK) != 0;
 }
 
+/* A standby gets whatever WAL it lacks from elsewhere. */
 static bool
 awaits_crash_recovery(const ControlFileData *control)
 {
-	return awaits_recovery(control) && walspeed_crashed_as_primary(control);
+	return awaits_recovery(control) &&
+		(walspeed_crashed_as_primary(control) ||
+		 (access(STANDBY_SIGNAL_FILE, F_OK) != 0 && access(RECOVERY_SIGNAL_FILE, F_OK) != 0));
 }
 
 /* Surveys the end of WAL, and returns whether there is damage that has not been given up. */
@@ -45,13 +49,28 @@ static bool
 find_damage(const ControlFileData *control)
 {
 	WalspeedWalEnd wal = walspeed_find_wal_end(control);
-	WalspeedDamage damage = {0};
+	WalspeedDamage damage;
 
 	survey = walspeed_survey(&wal, true);
-	if (walspeed_verdict_read(control->checkPoint).given_up || !walspeed_damage_assess(&damage, &survey, control))
+	has_checkpoint = wal.last_record != InvalidXLogRecPtr && walspeed_checkpoint_is_readable(control);
+	if ((has_checkpoint && walspeed_verdict_read(control->checkPoint).given_up) ||
+		!walspeed_damage_assess(&damage, &survey, control))
 		return false;
 	walspeed_damage_describe(&damage, &survey, &cause, &detail);
 	return true;
+}
+
+static const char *
+next_step(void)
+{
+	return has_checkpoint ? WALSPEED_DAMAGE_HINT : WALSPEED_NO_CHECKPOINT_HINT;
+}
+
+/* No server starts without the checkpoint record. walspeed erases it after redo. */
+static bool
+may_erase(const ControlFileData *control)
+{
+	return control->checkPoint < survey.wal.next_record && walspeed_crashed_as_primary(control);
 }
 
 /*
@@ -59,17 +78,12 @@ find_damage(const ControlFileData *control)
  * then it has written none there, or the damage check has caught it writing.
  */
 static void
-erase_records(const ControlFileData *control)
+erase_records(void)
 {
 	uint64		erased = 0;
 	char	   *failure;
 
-	/*
-	 * No server starts without the checkpoint record. walspeed erases it
-	 * after redo.
-	 */
-	if (control->checkPoint >= survey.wal.next_record || !walspeed_crashed_as_primary(control))
-		return;
+	
 	if ((failure = walspeed_finished_withdraw(&survey.wal)) != NULL ||
 		(failure = walspeed_erase(&survey.wal, survey.stale_upto, &erased)) != NULL)
 	{
@@ -87,7 +101,7 @@ walspeed_wal_status(const ControlFileData *control)
 {
 	if (!awaits_crash_recovery(control) || !find_damage(control))
 		return WALSPEED_EXIT_CLEAR;
-	printf("state: unusable\ncause: %s\n%s\n%s\n", cause, detail, WALSPEED_DAMAGE_HINT);
+	printf("state: unusable\ncause: %s\n%s\n%s\n", cause, detail, next_step());
 	return WALSPEED_EXIT_UNUSABLE;
 }
 
@@ -102,18 +116,20 @@ walspeed_wal_erase_stale(const ControlFileData *control)
 	if (find_damage(control))
 	{
 		pg_log_error("%s", cause);
-		pg_log_error_detail("%s Stock PostgreSQL would start, without the commits behind the damage.", detail);
-		pg_log_error_hint(WALSPEED_DAMAGE_HINT);
+		pg_log_error_detail("%s%s", detail,
+							has_checkpoint ? " Stock PostgreSQL would start, without the commits behind the damage." : "");
+		pg_log_error_hint("%s", next_step());
 		return WALSPEED_EXIT_UNUSABLE;
 	}
-	if (survey.stale_upto == InvalidXLogRecPtr || control->checkPoint >= survey.wal.next_record)
+	if (survey.stale_upto == InvalidXLogRecPtr || !may_erase(control))
 		return WALSPEED_EXIT_CLEAR;
 
 	if ((directory = walspeed_salvage(&survey, WALSPEED_SALVAGE_ROUTINE, &failure)) != NULL)
 		printf("Saved stale WAL records in \"%s\".\n", directory);
 	else
 		printf("Kept no copy of the stale WAL records: %s.\n", failure);
-	erase_records(control);
+	erase_records();
+	walspeed_salvage_expire();
 	return WALSPEED_EXIT_CLEAR;
 }
 
@@ -138,6 +154,13 @@ walspeed_wal_give_up(const ControlFileData *control, bool ring_lost)
 	damaged = find_damage(control);
 	if (!damaged && !ring_lost)
 		return false;
+	if (!has_checkpoint && walspeed_crashed_as_primary(control) && !ring_lost)
+	{
+		pg_log_error("%s", cause);
+		pg_log_error_detail("The last checkpoint cannot be read, so giving up the WAL after it would not help.");
+		pg_log_error_hint("%s", next_step());
+		exit(WALSPEED_EXIT_UNUSABLE);
+	}
 
 	if (damaged)
 		printf("Discarding, because %s.\n", cause);
@@ -157,7 +180,7 @@ walspeed_wal_give_up(const ControlFileData *control, bool ring_lost)
 	 */
 	if (!walspeed_verdict_write(control->checkPoint, consent))
 		fail_to_save(psprintf("could not write to directory \"%s\": %m", WALSPEED_SALVAGE_DIR));
-	if (damaged)
-		erase_records(control);
+	if (damaged && may_erase(control))
+		erase_records();
 	return true;
 }

@@ -73,12 +73,24 @@ timeline_of_segment(XLogSegNo segno, uint32 segment_size)
 	return history[i].tli;
 }
 
+static WalspeedWalEnd
+follow(const ControlFileData *control, XLogRecPtr from, XLogRecPtr upto)
+{
+	WalspeedWalEnd wal = {control->system_identifier, control->xlog_seg_size};
+	WalspeedRecords records;
+
+	walspeed_records_open(&records, &wal);
+	records.timeline_of_segment = timeline_of_segment;
+	walspeed_records_follow(&records, from, upto, &wal);
+	walspeed_records_close(&records);
+	wal.tli = timeline_of_segment(wal.end / wal.segment_size, wal.segment_size);
+	return wal;
+}
+
 WalspeedWalEnd
 walspeed_find_wal_end(const ControlFileData *control)
 {
 	TimeLineID	newest = Max(control->checkPointCopy.ThisTimeLineID, control->minRecoveryPointTLI);
-	WalspeedWalEnd wal = {control->system_identifier, control->xlog_seg_size};
-	WalspeedRecords records;
 
 	history = palloc_object(Timeline);
 
@@ -86,11 +98,11 @@ walspeed_find_wal_end(const ControlFileData *control)
 	if (newest > control->checkPointCopy.ThisTimeLineID)
 		read_ancestors(newest);
 	append_timeline(newest, PG_UINT64_MAX);
+	return follow(control, control->checkPointCopy.redo, PG_UINT64_MAX);
+}
 
-	walspeed_records_open(&records, &wal);
-	records.timeline_of_segment = timeline_of_segment;
-	walspeed_records_follow(&records, control->checkPointCopy.redo, PG_UINT64_MAX, &wal);
-	walspeed_records_close(&records);
-	wal.tli = timeline_of_segment(wal.end / wal.segment_size, wal.segment_size);
-	return wal;
+bool
+walspeed_checkpoint_is_readable(const ControlFileData *control)
+{
+	return follow(control, control->checkPoint, control->checkPoint).last_record != InvalidXLogRecPtr;
 }

@@ -37,6 +37,7 @@ typedef enum EngineState
 	ENGINE_WAITING,
 	ENGINE_ARMED,
 	ENGINE_DISARMED,
+	ENGINE_DECLINED,			/* it could not be armed */
 } EngineState;
 
 static pg_atomic_uint32 *engine_state;
@@ -88,14 +89,28 @@ void
 walspeed_arm(TimeLineID tli)
 {
 	XLogRecPtr	end;
+	const char *obstacle;
 
 	if (walspeed_engine == NULL)
 		return;
 	end = walspeed_xlog_insert_end();
 	XLogFlush(end);
-	walspeed_engine->arm(end, tli);
-	pg_atomic_write_membarrier_u32(engine_state, ENGINE_ARMED);
+	obstacle = walspeed_engine->arm(end, tli);
+
+	/* Stock would start here, so a full volume must not keep us closed. */
+	if (obstacle != NULL)
+		ereport(WARNING,
+				errmsg("walspeed: engine %s is not in use: %s", walspeed_engine->name, obstacle),
+				errdetail("PostgreSQL's own code writes WAL until the next start. Commits are durable, but may be slower."),
+				errhint("Remove that cause, then restart the server."));
+	pg_atomic_write_membarrier_u32(engine_state, obstacle ? ENGINE_DECLINED : ENGINE_ARMED);
 	(void) walspeed_helper_wake(WALSPEED_WORKER);
+}
+
+bool
+walspeed_engine_has_declined(void)
+{
+	return pg_atomic_read_u32(engine_state) == ENGINE_DECLINED;
 }
 
 /* Only the checkpointer still writes WAL, and what it writes next is PostgreSQL's to flush. */

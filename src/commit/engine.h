@@ -59,8 +59,11 @@ typedef struct WalspeedEngine
 	/* Returns why wal_sync_method = open_direct cannot be used, or NULL. */
 	const char *(*refuse_open_direct) (void);
 
-	/* All WAL is durable up to "end", and nobody is writing. */
-	void		(*arm) (XLogRecPtr end, TimeLineID tli);
+	/*
+	 * All WAL is durable up to "end", and nobody is writing. Returns NULL, or
+	 * why the engine cannot take over. It must then have left nothing behind.
+	 */
+	const char *(*arm) (XLogRecPtr end, TimeLineID tli);
 
 	/*
 	 * These run in a critical section, with all insertions below "upto"
@@ -109,6 +112,7 @@ extern const WalspeedEngine *walspeed_engine;
 
 extern Size walspeed_engine_shmem_size(void);
 extern void walspeed_engine_shmem_init(void);
+extern bool walspeed_engine_has_declined(void);
 extern bool walspeed_engine_is_committing(void);
 extern int	walspeed_engine_commit_delay(void);
 extern bool walspeed_engine_bypasses_cache(void);

@@ -353,6 +353,10 @@ walspeed_prealloc_step(void)
 
 	if (!find_write_point(&point))
 		return walspeed_armed() ? RETRY_MS : LONG_MAX;
+
+	/* PostgreSQL's own writer would not notice that we take a segment back. */
+	if (walspeed_engine_has_declined())
+		return LONG_MAX;
 	track_rate(&point, now_ms);
 	if (release_segment(&point))
 		return 0;

@@ -110,12 +110,15 @@ set_reading(Row *row, const WalspeedReading *reading, const char *const *names, 
 static void
 set_engine(Row *row)
 {
+	bool		in_force = walspeed_engine != NULL && !walspeed_engine_has_declined();
 	uint32		block_size;
 	WalspeedMethod method;
 
-	set_column(row, "engine", TEXTOID, CStringGetTextDatum(walspeed_engine ? walspeed_engine->name : "stock"));
-	set_message(row, "engine_reason", walspeed_choice_reason());
-	if (walspeed_engine == NULL)
+	set_column(row, "engine", TEXTOID, CStringGetTextDatum(in_force ? walspeed_engine->name : "stock"));
+	set_message(row, "engine_reason", walspeed_engine_has_declined() ?
+				psprintf("engine %s could not take over; the server's log says why", walspeed_engine->name) :
+				walspeed_choice_reason());
+	if (!in_force)
 		return;
 
 	method = walspeed_engine->method(&block_size);

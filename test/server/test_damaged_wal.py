@@ -182,9 +182,41 @@ def test_a_slots_position_is_proof(make_server):
     server.sql("SELECT pg_create_logical_replication_slot('reader', 'pgoutput')")
     server.stop("immediate")
     Wal(server).lose_sector(hole)
+    assert 'slot "reader"' in pg_walspeed(server, "drain", expect=UNUSABLE)
     assert_refused(server, 'replication slot "reader" has received')
     give_up(server)
     server.start()
+
+
+@pytest.mark.parametrize("position", ["received", "reserved"])
+def test_a_physical_slot_is_proof_unless_it_has_only_reserved_wal(make_server, position):
+    server = make_server(KEEP_WAL)
+    control = server.data / "global/pg_control"
+    earlier_control = control.read_bytes()
+    hole = place_for_damage(server)
+    server.sql("CHECKPOINT")
+    server.sql("SELECT pg_create_physical_replication_slot('standby', true)")
+    if position == "received":
+        server.sql("SELECT pg_replication_slot_advance('standby', %s)", [lsn_text(emit(server, 9))])
+        emit(server, 9)
+        server.sql("CHECKPOINT")
+    server.stop("immediate")
+    control.write_bytes(earlier_control)  # as if no checkpoint had finished
+    Wal(server).lose_sector(hole)
+    if position == "received":
+        assert_refused(server, 'replication slot "standby" has received')
+    else:
+        server.start()
+
+
+def test_a_lost_checkpoint_record_cannot_be_given_up(make_server):
+    server = make_server()
+    checkpoint = parse_lsn(server.scalar("SELECT checkpoint_lsn FROM pg_control_checkpoint()"))
+    server.stop("immediate")
+    Wal(server).write(checkpoint, bytes(8))
+    answers = [refusal(server), pg_walspeed(server, "discard", "--force", expect=UNUSABLE)]
+    for answer in [*answers, pg_walspeed(server, "status", expect=UNUSABLE)]:
+        assert Wal(server).file(checkpoint).name in answer and "pg_resetwal" in answer
 
 
 @pytest.mark.parametrize("settings", [ARCHIVING, FAILING_ARCHIVE], ids=["done", "ready"])
@@ -263,6 +295,7 @@ def test_a_damaged_primary_that_starts_as_a_standby_must_get_past_the_damage(mak
         wait_for_exit(server)
         assert "WAL ends before consistent recovery point" in server.log_text()
         (server.data / "standby.signal").unlink()
+        pg_walspeed(server, "drain", expect=UNUSABLE)
         assert "WAL is damaged" in refusal(server)
         give_up(server)
         server.start()

@@ -7,7 +7,7 @@ import time
 
 import pytest
 from replay.modes import assert_harm_unless_none
-from server.ring.steps import run
+from server.ring.steps import refusal, run
 from server.stale import COMMITS, SETTINGS, crash_with_tail, give_up, salvage_directories
 from server.support import INSERT, KB, MB, committing, cut_power, fill_volume, restart, wait_until
 from server.wal import Wal, flush_position
@@ -96,7 +96,7 @@ def test_a_copy_that_fails_half_way_leaves_nothing(make_server):
     server = make_server(SETTINGS)
     tail = lose_a_tail(server, 3 * MB)
     second = tail.wal.files_after(tail.hole)[0].name
-    copy = f"walspeed_salvage/pgsql_tmp.stale.00000001_{tail.hole:016X}_1/{second}"
+    copy = f"walspeed_salvage/pgsql_tmp.stale.unfinished/{second}"
     full = ["-e", "inject=fsync:error=ENOSPC", "-P", server.data / copy]
     done = run(server, "strace", "-o", "/dev/null", *full, server.bindir / "pg_walspeed", "drain")
     assert done.returncode == 0, done.stderr
@@ -113,6 +113,18 @@ def test_a_copy_takes_no_space_that_the_start_may_need(make_server, make_simdisk
     fill_but_for(disk, free_mb * MB)
     assert_started_with_no_copy(server, tail, "needs .* MB of free space")
     assert not (server.data / "walspeed_salvage").exists()
+
+
+def test_failed_starts_keep_the_first_copy_and_add_none(make_server):
+    server = make_server(SETTINGS)
+    tail = lose_a_tail(server, 3 * MB)
+    tail.wal.files_after(tail.hole)[1].chmod(0o400)  # which can be removed instead
+    tail.wal.file(tail.hole).chmod(0o400)  # and this cannot
+    for _ in range(5):
+        assert "could not erase stale WAL" in refusal(server)
+    tail.wal.file(tail.hole).chmod(0o600)
+    server.start()
+    assert tail.is_intact_in(tail.salvaged())
 
 
 def test_only_the_latest_routine_copies_are_kept_and_only_for_a_week(make_server):

@@ -38,6 +38,13 @@ disk_describe(void)
 	return walspeed_method_describe(block_size);
 }
 
+static const char *
+disk_arm(XLogRecPtr end, TimeLineID tli)
+{
+	walspeed_schedule_arm(end, tli);
+	return NULL;
+}
+
 const WalspeedEngine walspeed_disk_engine = {
 	.name = "disk",
 	.delays_commits = true,
@@ -46,7 +53,7 @@ const WalspeedEngine walspeed_disk_engine = {
 	.describe = disk_describe,
 	.method = walspeed_method,
 	.refuse_open_direct = walspeed_method_refuse_open_direct,
-	.arm = walspeed_schedule_arm,
+	.arm = disk_arm,
 	.flush = walspeed_pipeline_flush,
 	.write = walspeed_pipeline_write,
 	.background = walspeed_pipeline_background,

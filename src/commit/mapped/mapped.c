@@ -107,12 +107,14 @@ mapped_refuse_open_direct(void)
 	return "the mapped engine does not write WAL through files";
 }
 
-static void
+static const char *
 mapped_arm(XLogRecPtr end, TimeLineID tli)
 {
 	shared->tli = tli;
-	walspeed_prepare_arm(end, tli);
+	if (!walspeed_prepare_arm(end, tli))
+		return "\"" XLOGDIR "\" has no room for the whole of the current segment";
 	walspeed_xlog_forget_buffers();
+	return NULL;
 }
 
 /* Never creates the file: a slow flusher's segment may have been recycled. */

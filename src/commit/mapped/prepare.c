@@ -14,6 +14,8 @@
  */
 #include "postgres.h"
 
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <unistd.h>
@@ -121,12 +123,29 @@ prepare_next_or_fail(int elevel)
 				errhint("Check the free space and the health of the volume that holds \"%s\".", XLOGDIR));
 }
 
-void
+/* Under wal_init_zero = off, stock leaves a segment sparse. */
+static bool
+has_room_for(XLogSegNo segno, TimeLineID tli)
+{
+	char		path[MAXPGPATH];
+	struct stat file;
+	struct statvfs volume;
+
+	XLogFilePath(path, tli, segno, wal_segment_size);
+	return statvfs(XLOGDIR, &volume) != 0 ||
+		(uint64) volume.f_bavail * volume.f_frsize +
+		(stat(path, &file) == 0 ? (uint64) file.st_blocks * S_BLKSIZE : 0) >= wal_segment_size;
+}
+
+bool
 walspeed_prepare_arm(XLogRecPtr end, TimeLineID tli)
 {
+	if (!has_room_for(end / wal_segment_size, tli))
+		return false;
 	shared->tli = tli;
 	pg_atomic_write_u64(&shared->upto, end);
 	prepare_next_or_fail(FATAL);
+	return true;
 }
 
 void

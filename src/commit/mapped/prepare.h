@@ -13,8 +13,8 @@
 extern Size walspeed_prepare_shmem_size(void);
 extern void walspeed_prepare_shmem_init(void);
 
-/* Prepares the rest of the segment in which WAL ends. */
-extern void walspeed_prepare_arm(XLogRecPtr end, TimeLineID tli);
+/* Prepares the rest of the segment in which WAL ends. Returns false if there is no room. */
+extern bool walspeed_prepare_arm(XLogRecPtr end, TimeLineID tli);
 
 /* Nothing may be stored at or past this position. It only grows. */
 extern XLogRecPtr walspeed_prepared_upto(void);

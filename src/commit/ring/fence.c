@@ -90,6 +90,14 @@ sync_directory(const char *path)
 	return WALSPEED_FAULT(NO_FENCE_FLUSH) || walspeed_sync_path(path);
 }
 
+static void
+remove_temporary(void)
+{
+	unlink(TEMPORARY_DIR "/ring");
+	unlink(TEMPORARY_DIR "/README");
+	rmdir(TEMPORARY_DIR);
+}
+
 bool
 walspeed_fence_create(const WalspeedRingToken *token, const char *path, const char *directory,
 					  WalspeedRingProblem *problem)
@@ -106,16 +114,9 @@ walspeed_fence_create(const WalspeedRingToken *token, const char *path, const ch
 		sync_directory(TEMPORARY_DIR) &&
 		rename(TEMPORARY_DIR, WALSPEED_FENCE_DIR) == 0 && sync_directory("pg_replslot"))
 		return true;
-	return walspeed_ring_fail(problem, WALSPEED_RING_IO_ERROR,
-							  "could not create directory \"%s\": %m", WALSPEED_FENCE_DIR);
-}
-
-static void
-remove_temporary(void)
-{
-	unlink(TEMPORARY_DIR "/ring");
-	unlink(TEMPORARY_DIR "/README");
-	rmdir(TEMPORARY_DIR);
+	walspeed_ring_fail(problem, WALSPEED_RING_IO_ERROR, "could not create directory \"%s\": %m", WALSPEED_FENCE_DIR);
+	remove_temporary();
+	return false;
 }
 
 bool

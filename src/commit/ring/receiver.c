@@ -29,6 +29,7 @@ static struct
 {
 	bool		streaming;
 	bool		armed;
+	bool		declined;		/* the ring could not be armed for this stream */
 	int			fd;				/* of the segment being received, or -1 */
 	TimeLineID	tli;
 	XLogRecPtr	written;		/* to the segment */
@@ -137,14 +138,21 @@ walspeed_receiver_flush(void)
 	 * Until redo begins, the startup process would take the fence for a
 	 * broken slot.
 	 */
-	if (!stream.streaming || (!stream.armed && GetXLogReplayRecPtr(NULL) == InvalidXLogRecPtr))
+	if (!stream.streaming || stream.declined || (!stream.armed && GetXLogReplayRecPtr(NULL) == InvalidXLogRecPtr))
 		return false;
 
 	if (!stream.armed)
 	{
+		const char *obstacle;
+
 		sync_segment();
-		walspeed_store_arm(stream.written, stream.tli, WALSPEED_RING_STANDBY);
-		stream.armed = true;
+		obstacle = walspeed_store_arm(stream.written, stream.tli, WALSPEED_RING_STANDBY);
+		stream.armed = obstacle == NULL;
+		stream.declined = obstacle != NULL;
+		if (obstacle != NULL)
+			ereport(WARNING,
+					errmsg("walspeed: the ring is not in use: %s", obstacle),
+					errdetail("The WAL receiver syncs its segments until it next connects."));
 	}
 	else if (stream.bypassed || !write_frame())
 		drain();
@@ -166,5 +174,5 @@ walspeed_receiver_stopping(void)
 	walspeed_receiver_closing();
 	if (stream.armed)
 		walspeed_store_disarm();
-	stream.streaming = stream.armed = false;
+	stream.streaming = stream.armed = stream.declined = false;
 }

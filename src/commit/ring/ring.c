@@ -89,15 +89,20 @@ ring_refuse_open_direct(void)
 	return walspeed_method_refuse_open_direct();
 }
 
-static void
+static const char *
 ring_arm(XLogRecPtr end, TimeLineID tli)
 {
+	const char *obstacle;
+
 	/* Recovery has waited for the WAL receiver, which disarms as it exits. */
 	if (walspeed_ring->armed)
 		elog(PANIC, "the ring is still armed at the end of recovery");
-	walspeed_store_arm(end, tli, XLogArchivingActive() ? WALSPEED_RING_ARCHIVING : 0);
+	obstacle = walspeed_store_arm(end, tli, XLogArchivingActive() ? WALSPEED_RING_ARCHIVING : 0);
+	if (obstacle != NULL)
+		return obstacle;
 	walspeed_append_arm();
 	walspeed_drain_arm();
+	return NULL;
 }
 
 static void

@@ -180,8 +180,10 @@ set_anchor(XLogRecPtr anchor, int elevel)
 /*
  * The header has the token before the fence does, and says "armed" only while
  * the fence stands. So no crash leaves a state that the next start refuses.
+ *
+ * Returns NULL, or why there is no fence. The ring is then as idle as before.
  */
-void
+const char *
 walspeed_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags)
 {
 	WalspeedRingHeader *header = &walspeed_ring->header;
@@ -199,7 +201,11 @@ walspeed_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags)
 	write_header(elevel);
 
 	if (!walspeed_fence_create(&header->token, walspeed_own_ring.path, walspeed_ring_directory, &problem))
-		walspeed_ring_raise(elevel, &problem);
+	{
+		if (walspeed_fence_exists())
+			walspeed_ring_raise(elevel, &problem);
+		return pstrdup(problem.cause);
+	}
 	header->state = WALSPEED_RING_ARMED;
 	write_header(elevel);
 
@@ -207,6 +213,7 @@ walspeed_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags)
 	walspeed_ring->durable = walspeed_ring->drained = header->drained;
 	walspeed_ring->armed = true;
 	SpinLockRelease(&walspeed_ring->mutex);
+	return NULL;
 }
 
 void

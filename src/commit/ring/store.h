@@ -40,7 +40,7 @@ extern bool walspeed_store_cursors(WalspeedRingCursor *drained, WalspeedRingCurs
 extern int	walspeed_store_fd(void);
 
 /* WAL is durable in pg_wal up to "end". From here on, the cluster depends on the ring. */
-extern void walspeed_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags);
+extern const char *walspeed_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags);
 
 /*
  * WAL is durable in pg_wal up to the cursor, so the frames before it may be

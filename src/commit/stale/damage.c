@@ -19,18 +19,31 @@
 #include "walspeed/commit/stale/damage.h"
 #include "walspeed/commit/stale/finished.h"
 #include "walspeed/commit/stale/records.h"
+#include "walspeed/commit/stale/slots.h"
 #include "walspeed/commit/stale/verdict.h"
 #include "walspeed/commit/stale/written_pages.h"
 
 bool
 walspeed_crashed_as_primary(const ControlFileData *control)
 {
-	return (control->state == DB_IN_PRODUCTION || control->state == DB_SHUTDOWNING ||
-			control->state == DB_IN_CRASH_RECOVERY) && control->backupStartPoint == InvalidXLogRecPtr;
+	if (control->backupStartPoint != InvalidXLogRecPtr)
+		return false;
+
+	/*
+	 * A standby that is started with no signal file does crash recovery too.
+	 * It has a minRecoveryPoint. A primary has one only just after a
+	 * promotion, and then on a newer timeline than its checkpoint.
+	 */
+	if (control->state == DB_IN_CRASH_RECOVERY)
+		return control->minRecoveryPoint == InvalidXLogRecPtr ||
+			control->minRecoveryPointTLI > control->checkPointCopy.ThisTimeLineID;
+	return control->state == DB_IN_PRODUCTION || control->state == DB_SHUTDOWNING;
 }
 
-bool
-walspeed_damage_prove(WalspeedDamage *damage, const WalspeedWalEnd *wal, XLogRecPtr position,
+/* Records that WAL had been durable up to "position", if that is news. */
+pg_attribute_printf(4, 5)
+static bool
+prove(WalspeedDamage *damage, const WalspeedWalEnd *wal, XLogRecPtr position,
 					  const char *format,...)
 {
 	char		proof[2 * MAXPGPATH];
@@ -65,10 +78,10 @@ read_again(WalspeedDamage *damage, const WalspeedWalEnd *wal)
 		damage->read_error = psprintf("could not read WAL segment \"%s\" at offset %u: %m",
 									  walspeed_segment_file_name(name, wal, records.failed_page),
 									  (uint32) (records.failed_page % wal->segment_size));
-		walspeed_damage_prove(damage, wal, wal->end + 1, "Commits may lie in what cannot be read.");
+		prove(damage, wal, wal->end + 1, "Commits may lie in what cannot be read.");
 	}
 	else
-		walspeed_damage_prove(damage, wal, Max(again.end, again.next_record > wal->next_record ? wal->end + 1 : 0),
+		prove(damage, wal, Max(again.end, again.next_record > wal->next_record ? wal->end + 1 : 0),
 							  "A second reading got further, so the storage gives unreliable answers or WAL is still being written.");
 	walspeed_records_close(&records);
 }
@@ -81,9 +94,9 @@ ask_control_file(WalspeedDamage *damage, const WalspeedWalEnd *wal, const Contro
 	 * it.
 	 */
 	if (control->checkPoint >= wal->next_record)
-		walspeed_damage_prove(damage, wal, Max(control->checkPoint, wal->end) + 1,
+		prove(damage, wal, Max(control->checkPoint, wal->end) + 1,
 							  "The last checkpoint is at %X/%X.", LSN_FORMAT_ARGS(control->checkPoint));
-	walspeed_damage_prove(damage, wal, control->minRecoveryPoint,
+	prove(damage, wal, control->minRecoveryPoint,
 						  "As a standby, this server has recorded that it needs WAL up to %X/%X.",
 						  LSN_FORMAT_ARGS(control->minRecoveryPoint));
 }
@@ -93,16 +106,21 @@ ask_later_wal(WalspeedDamage *damage, const WalspeedSurvey *survey)
 {
 	const WalspeedWalEnd *wal = &survey->wal;
 	XLogRecPtr	finished = walspeed_finished_upto(survey);
+	NameData	slot;
+	XLogRecPtr	received = walspeed_slots_received_upto(survey, &slot);
 	char		name[MAXFNAMELEN];
 
 	if (survey->stamped_upto != InvalidXLogRecPtr)
-		walspeed_damage_prove(damage, wal,
+		prove(damage, wal,
 							  walspeed_durable_before_page(survey->stamped_upto - XLOG_BLCKSZ, wal->segment_size),
 							  "Valid WAL goes on to %X/%X, which is further than writes in flight can explain.",
 							  LSN_FORMAT_ARGS(survey->stamped_upto));
 	if (finished != InvalidXLogRecPtr)
-		walspeed_damage_prove(damage, wal, finished, "Segment \"%s\" had been finished, as its archive status shows.",
+		prove(damage, wal, finished, "Segment \"%s\" had been finished, as its archive status shows.",
 							  walspeed_segment_file_name(name, wal, finished - 1));
+	if (received != InvalidXLogRecPtr)
+		prove(damage, wal, received, "The client of replication slot \"%s\" has received WAL up to %X/%X.",
+			  NameStr(slot), LSN_FORMAT_ARGS(received));
 }
 
 bool
@@ -112,16 +130,17 @@ walspeed_damage_assess(WalspeedDamage *damage, const WalspeedSurvey *survey, con
 	XLogRecPtr	earlier = walspeed_verdict_read(control->checkPoint).durable;
 	WalspeedWrittenPage page;
 
+	memset(damage, 0, sizeof(*damage));
 	ask_control_file(damage, wal, control);
 	if (walspeed_crashed_as_primary(control))
 	{
 		ask_later_wal(damage, survey);
 		if (damage->proof == NULL && walspeed_find_written_page(survey, &page))
 			damage->fleeting =
-				walspeed_damage_prove(damage, wal, page.lsn, "Block %u of \"%s\" was written after WAL had reached %X/%X.",
+				prove(damage, wal, page.lsn, "Block %u of \"%s\" was written after WAL had reached %X/%X.",
 									  page.block, page.relation.str, LSN_FORMAT_ARGS(page.lsn));
 	}
-	walspeed_damage_prove(damage, wal, earlier, "An earlier start found that WAL had been durable up to %X/%X.",
+	prove(damage, wal, earlier, "An earlier start found that WAL had been durable up to %X/%X.",
 						  LSN_FORMAT_ARGS(earlier));
 	read_again(damage, wal);
 	return damage->proof != NULL;

@@ -14,7 +14,9 @@
 #define WALSPEED_DAMAGE_HINT \
 	"Put the segment back from the archive or a standby, and start again. If there is no sound copy, fail over or restore a backup. Failing that, \"pg_walspeed discard --force -D DATADIR\" gives up the commits behind the damage."
 
-/* Start with all zeros, which means that no damage is known. */
+#define WALSPEED_NO_CHECKPOINT_HINT \
+	"Put the segment back from the archive or a standby, and start again. If there is no sound copy, fail over or restore a backup. Failing that, only pg_resetwal can make the cluster start, and it loses all WAL since the checkpoint."
+
 typedef struct WalspeedDamage
 {
 	XLogRecPtr	durable;		/* WAL had been durable at least this far */
@@ -30,11 +32,7 @@ typedef struct WalspeedDamage
  */
 extern bool walspeed_crashed_as_primary(const ControlFileData *control);
 
-/* Records that WAL had been durable up to "position", if that is news. */
-extern bool walspeed_damage_prove(WalspeedDamage *damage, const WalspeedWalEnd *wal, XLogRecPtr position,
-								  const char *format,...) pg_attribute_printf(4, 5);
-
-/* Adds what the files prove, and returns whether WAL is damaged. Only reads. */
+/* Returns whether the files prove that WAL is damaged. Only reads. */
 extern bool walspeed_damage_assess(WalspeedDamage *damage, const WalspeedSurvey *survey,
 								   const ControlFileData *control);
 

@@ -55,6 +55,17 @@ erase_pages(const WalspeedSegmentFile *file, XLogRecPtr from, XLogRecPtr upto, u
 	return true;
 }
 
+/*
+ * A read-only segment that lies wholly past the end can go instead. One that
+ * cannot even be read must stay, since nobody has seen what it holds.
+ */
+static bool
+remove_segment(const WalspeedSegmentFile *file, const WalspeedWalEnd *wal, XLogRecPtr position)
+{
+	return walspeed_round_down(position, wal->segment_size) >= wal->end && access(file->path, R_OK) == 0 &&
+		unlink(file->path) == 0 && walspeed_sync_path(XLOGDIR);
+}
+
 char *
 walspeed_erase(const WalspeedWalEnd *wal, XLogRecPtr upto, uint64 *erased)
 {
@@ -73,7 +84,7 @@ walspeed_erase(const WalspeedWalEnd *wal, XLogRecPtr upto, uint64 *erased)
 			ok = walspeed_close_after(file.fd, erase_pages(&file, from, upto, erased) &&
 									  (*erased == before || WALSPEED_FAULT(NO_SCRUB_FLUSH) || fsync(file.fd) == 0));
 		else
-			ok = errno == ENOENT;
+			ok = errno == ENOENT || (errno == EACCES && remove_segment(&file, wal, from));
 		if (!ok)
 			return psprintf("could not erase stale WAL in file \"%s\": %m", file.path);
 		upto = from;

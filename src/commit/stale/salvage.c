@@ -37,6 +37,9 @@
 #define ROUTINE_PREFIX PG_TEMP_FILE_PREFIX ".stale."
 #define GIVEN_UP_PREFIX PG_TEMP_FILE_PREFIX ".given-up."
 
+/* Where a copy is made. Its name is a routine one, so that it expires if a crash leaves it. */
+#define UNFINISHED_DIR WALSPEED_SALVAGE_DIR "/" ROUTINE_PREFIX "unfinished"
+
 #define MAX_ROUTINE_COPIES 4
 #define MAX_ROUTINE_AGE_S (7 * 24 * 60 * 60)
 
@@ -75,29 +78,28 @@ find_oldest(char *oldest, time_t *made)
 	return count;
 }
 
-static void
-prune(int keep)
+void
+walspeed_salvage_expire(void)
 {
 	char		oldest[MAXPGPATH];
 	time_t		made;
 	int			count;
 
-	while ((count = find_oldest(oldest, &made)) > 0 && (count > keep || made < time(NULL) - MAX_ROUTINE_AGE_S))
+	while ((count = find_oldest(oldest, &made)) > 0 && (count > MAX_ROUTINE_COPIES || made < time(NULL) - MAX_ROUTINE_AGE_S))
 		if (!rmtree(oldest, true))
 			break;
 }
 
-void
-walspeed_salvage_expire(void)
+static bool
+sync_directory(const char *path)
 {
-	prune(MAX_ROUTINE_COPIES);
+	return WALSPEED_FAULT(NO_SALVAGE_FLUSH) || walspeed_sync_path(path);
 }
 
 bool
 walspeed_salvage_make_home(void)
 {
-	return (mkdir(WALSPEED_SALVAGE_DIR, pg_dir_create_mode) == 0 || errno == EEXIST) &&
-		(WALSPEED_FAULT(NO_SALVAGE_FLUSH) || walspeed_sync_path("."));
+	return (mkdir(WALSPEED_SALVAGE_DIR, pg_dir_create_mode) == 0 || errno == EEXIST) && sync_directory(".");
 }
 
 /* Returns NULL, or why a copy of that size must not be made. */
@@ -113,21 +115,6 @@ check_room(uint64 size, uint32 segment_size)
 		return NULL;
 	return psprintf("\"%s\" needs %" PRIu64 " MB of free space, and has %" PRIu64 " MB", WALSPEED_SALVAGE_DIR,
 					needed / MEGABYTE + 1, (uint64) volume.f_bavail * volume.f_frsize / MEGABYTE);
-}
-
-/* Never reuses a directory: it may hold the only copy of an earlier crash's records. */
-static bool
-make_directory(char *path, const char *prefix, const WalspeedWalEnd *wal)
-{
-	for (int attempt = 1;; attempt++)
-	{
-		snprintf(path, MAXPGPATH, WALSPEED_SALVAGE_DIR "/%s%08X_%08X%08X_%d",
-				 prefix, wal->tli, LSN_FORMAT_ARGS(wal->end), attempt);
-		if (mkdir(path, pg_dir_create_mode) == 0)
-			return true;
-		if (errno != EEXIST)
-			return false;
-	}
 }
 
 /* Copies the segment's first page and the range, but for pages that are empty or unreadable. */
@@ -163,8 +150,20 @@ copy_range(const char *directory, const WalspeedWalEnd *wal, XLogRecPtr from, XL
 									   walspeed_close_after(copy.fd, copy_pages(&source, &copy, from, to))))
 			return false;
 	}
-	return WALSPEED_FAULT(NO_SALVAGE_FLUSH) ||
-		(walspeed_sync_path(directory) && walspeed_sync_path(WALSPEED_SALVAGE_DIR));
+	return sync_directory(directory);
+}
+
+static char *
+name_copy(const char *prefix, const WalspeedWalEnd *wal, int attempt)
+{
+	return psprintf(WALSPEED_SALVAGE_DIR "/%s%08X_%08X%08X_%d", prefix, wal->tli, LSN_FORMAT_ARGS(wal->end), attempt);
+}
+
+static void
+remove_unfinished(void)
+{
+	if (access(UNFINISHED_DIR, F_OK) == 0)
+		(void) rmtree(UNFINISHED_DIR, true);
 }
 
 char *
@@ -173,29 +172,38 @@ walspeed_salvage(const WalspeedSurvey *survey, WalspeedSalvageKind kind, char **
 	const WalspeedWalEnd *wal = &survey->wal;
 	XLogRecPtr	from = wal->last_record ? wal->last_record : wal->next_record;
 	bool		had_home = access(WALSPEED_SALVAGE_DIR, F_OK) == 0;
-	char		directory[MAXPGPATH];
+	int			attempt = 1;
+	char	   *directory;
 
-	if (kind == WALSPEED_SALVAGE_ROUTINE)
+	if (kind == WALSPEED_SALVAGE_GIVEN_UP)
 	{
-		/* The record that was cut short can be a gigabyte long. */
-		from = Max(from, wal->end - Min(wal->end, WALSPEED_WRITE_WINDOW));
-		prune(MAX_ROUTINE_COPIES - 1);
+		while (access(directory = name_copy(GIVEN_UP_PREFIX, wal, attempt), F_OK) == 0)
+			attempt++;
 	}
-	from = walspeed_round_down(from, XLOG_BLCKSZ);
-	if ((*failure = check_room(survey->stale_upto - from, wal->segment_size)) != NULL)
-		return NULL;
-
-	if (!walspeed_salvage_make_home() ||
-		!make_directory(directory, kind == WALSPEED_SALVAGE_ROUTINE ? ROUTINE_PREFIX : GIVEN_UP_PREFIX, wal))
-		*failure = psprintf("could not create a directory in \"%s\": %m", WALSPEED_SALVAGE_DIR);
-	else if (copy_range(directory, wal, from, survey->stale_upto))
-		return pstrdup(directory);
 	else
 	{
-		*failure = psprintf("could not copy WAL to \"%s\": %m", directory);
-		(void) rmtree(directory, true);
-	}
+		/*
+		 * An earlier try of this start may have made the copy, and then have
+		 * erased some of the records. Its copy is the better one.
+		 */
+		if (access(directory = name_copy(ROUTINE_PREFIX, wal, attempt), F_OK) == 0)
+			return directory;
 
+		/* The record that was cut short can be a gigabyte long. */
+		from = Max(from, wal->end - Min(wal->end, WALSPEED_WRITE_WINDOW));
+	}
+	from = walspeed_round_down(from, XLOG_BLCKSZ);
+
+	remove_unfinished();
+	if ((*failure = check_room(survey->stale_upto - from, wal->segment_size)) != NULL)
+		return NULL;
+	if (walspeed_salvage_make_home() && mkdir(UNFINISHED_DIR, pg_dir_create_mode) == 0 &&
+		copy_range(UNFINISHED_DIR, wal, from, survey->stale_upto) &&
+		rename(UNFINISHED_DIR, directory) == 0 && sync_directory(WALSPEED_SALVAGE_DIR))
+		return directory;
+
+	*failure = psprintf("could not copy WAL to \"%s\": %m", directory);
+	remove_unfinished();
 	if (!had_home)
 		(void) rmdir(WALSPEED_SALVAGE_DIR);
 	return NULL;

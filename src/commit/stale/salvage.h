@@ -24,7 +24,7 @@ typedef enum WalspeedSalvageKind
  */
 extern char *walspeed_salvage(const WalspeedSurvey *survey, WalspeedSalvageKind kind, char **failure);
 
-/* Deletes the routine copies that are too old. */
+/* Deletes the routine copies that are too old or too many. Call it once the records are erased. */
 extern void walspeed_salvage_expire(void);
 
 /* Durably creates WALSPEED_SALVAGE_DIR if it is missing. Returns false with errno set. */

@@ -20,7 +20,6 @@
 #include "access/xlog_internal.h"
 #include "access/xlogrecovery.h"
 #include "miscadmin.h"
-#include "replication/slot.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/lsn.h"
 #include "walspeed/commit/stale/damage.h"
@@ -54,26 +53,6 @@ wal_end(TimeLineID tli, XLogRecPtr last_record, XLogRecPtr next_record, XLogRecP
 	return wal;
 }
 
-/*
- * A standby or a subscriber receives only durable WAL. But a client can report
- * any position, so one counts only where WAL of this history is found.
- */
-static void
-ask_slots(WalspeedDamage *damage)
-{
-	for (int i = 0; i < max_replication_slots; i++)
-	{
-		const ReplicationSlot *slot = &ReplicationSlotCtl->replication_slots[i];
-		XLogRecPtr	received = SlotIsPhysical(slot) ? slot->data.restart_lsn : slot->data.confirmed_flush;
-
-		if (slot->in_use && received <= survey.stale_upto &&
-			walspeed_damage_prove(damage, &survey.wal, received,
-								  "The client of replication slot \"%s\" has received WAL up to %X/%X.",
-								  NameStr(slot->data.name), LSN_FORMAT_ARGS(received)))
-			damage->fleeting = true;
-	}
-}
-
 /* A promoted server's new timeline has its own copy of the segment in which it began. */
 static TimeLineID
 timeline_of_file(XLogRecPtr position, TimeLineID replay_tli)
@@ -82,6 +61,20 @@ timeline_of_file(XLogRecPtr position, TimeLineID replay_tli)
 		return replay_tli;
 	return tliOfPointInHistory(walspeed_unit_end(position, wal_segment_size) - 1,
 							   readTimeLineHistory(control_at_start.minRecoveryPointTLI));
+}
+
+/* PostgreSQL is about to stop, with a message that names no file and no way out. */
+static void
+explain_lost_checkpoint(XLogRecPtr position)
+{
+	char		name[MAXFNAMELEN];
+
+	XLogFileName(name, timeline_of_file(position, control_at_start.checkPointCopy.ThisTimeLineID),
+				 position / wal_segment_size, wal_segment_size);
+	ereport(LOG,
+			errmsg("walspeed: a record of the last checkpoint cannot be read in segment \"%s\" at offset %u",
+				   name, (uint32) (position % wal_segment_size)),
+			errhint(WALSPEED_NO_CHECKPOINT_HINT));
 }
 
 /*
@@ -96,16 +89,19 @@ XLogRecPtr
 walspeed_crash_recovery_stopped(XLogReaderState *reader, TimeLineID replay_tli)
 {
 	XLogRecPtr	end = Max(reader->EndRecPtr, reader->missingContrecPtr);
-	WalspeedDamage damage = {0};
+	WalspeedDamage damage;
 	WalspeedWalEnd wal;
 	char	   *message;
 	char	   *detail;
 
-	/*
-	 * PostgreSQL itself stops if it has read no record, or not all of a
-	 * backup.
-	 */
-	if (reader->ReadRecPtr == InvalidXLogRecPtr || control_at_start.backupStartPoint != InvalidXLogRecPtr ||
+	if (reader->ReadRecPtr == InvalidXLogRecPtr)
+	{
+		explain_lost_checkpoint(reader->EndRecPtr);
+		return reader->EndRecPtr;
+	}
+
+	/* PostgreSQL itself stops if it has not read all of a backup. */
+	if (control_at_start.backupStartPoint != InvalidXLogRecPtr ||
 		WALSPEED_FAULT(NO_DAMAGE_CHECK))
 		return reader->EndRecPtr;
 	if (given_up)
@@ -117,19 +113,19 @@ walspeed_crash_recovery_stopped(XLogReaderState *reader, TimeLineID replay_tli)
 
 	wal = wal_end(timeline_of_file(end, replay_tli), reader->ReadRecPtr, reader->EndRecPtr, end);
 	survey = walspeed_survey(&wal, true);
-	ask_slots(&damage);
 	if (!walspeed_damage_assess(&damage, &survey, &control_at_start))
 		return reader->EndRecPtr;
 
-	/*
-	 * Neither the next start, nor pg_walspeed, might be able to find such a
-	 * proof.
-	 */
+	/* The next start might not find that proof again. */
 	if (damage.fleeting)
 	{
 		WalspeedVerdict verdict = {.durable = damage.durable};
 
-		(void) walspeed_verdict_write(control_at_start.checkPoint, verdict);
+		if (!walspeed_verdict_write(control_at_start.checkPoint, verdict))
+			ereport(WARNING,
+					errcode_for_file_access(),
+					errmsg("walspeed: could not record the damage in \"%s\": %m", WALSPEED_SALVAGE_DIR),
+					errhint("Another start might not notice it, so mend it first."));
 	}
 
 	walspeed_damage_describe(&damage, &survey, &message, &detail);
