@@ -3,12 +3,13 @@
 import subprocess
 
 import pytest
+from psycopg.conninfo import make_conninfo
 from rigs.workload import MIXED, Client
 from server.engines import ENGINES
 from server.support import MB, wait_until
 from server.wal import Wal, flush_position
 from walspeed_bench import builds
-from walspeed_bench.cluster import Cluster, as_server_user, make_server_dir
+from walspeed_bench.cluster import SUPERUSER, Cluster, as_server_user, make_server_dir
 
 pytestmark = pytest.mark.long
 
@@ -27,16 +28,21 @@ def archiving_into(archive):
 
 
 def assert_archive_is_whole(cluster, archive, first):
-    """The archiver works in order, so once it has the last segment it has had all that it will."""
+    """An archiver works in order, so once it has the last segment it has had all that it will."""
     cluster.sql("SELECT pg_logical_emit_message(true, '', '')")
     last = cluster.scalar("SELECT pg_walfile_name(pg_switch_wal() - 1)")
     wait_until((archive / last).exists, f"{last} is archived")
     wanted = [Wal(cluster, archive).file(at) for at in range(first, flush_position(cluster), MB)]
     wanted = [path for path in wanted if path.name <= last]
     assert [path.name for path in wanted if not path.exists()] == [], "the archive has holes"
-    for path in wanted[-32:]:
+    for path in wanted:
         if (original := cluster.data / "pg_wal" / path.name).exists():
             assert original.read_bytes() == path.read_bytes(), f"{path.name} has changed"
+
+
+def tally_repairs(tally, title, cluster):
+    repairs = cluster.log_text().count("with no archive status")
+    tally(title, {"crashes and cuts": ROUNDS, "repairs": repairs})
 
 
 @pytest.mark.parametrize("engine", ["stock", "disk", *ENGINES])
@@ -63,5 +69,38 @@ def test_restore_after_crashes_and_cuts(make_trial, work, tally, engine):
         wait_until(lambda: not restored.scalar("SELECT pg_is_in_recovery()"), "it is restored")
         trial.workload.cluster = restored
         trial.workload.audit(discards_for_good=True)
-    repairs = cluster.log_text().count("with no archive status")
-    tally("archiving", {"crashes and cuts": ROUNDS, "starts that marked a segment": repairs})
+    tally_repairs(tally, "a primary's archive", cluster)
+
+
+@pytest.mark.parametrize("engine", ["disk", "ring-emulated", "ring-block"])
+def test_archive_of_a_standby_equals_the_wal_of_its_primary(make_trial, work, tally, engine):
+    archive = make_server_dir(work / "archive")
+    trial = make_trial(engine=engine, on_disk="cluster")
+    standby = trial.cluster
+    settings = trial.settings | archiving_into(archive) | {"archive_mode": "always"}
+    first = flush_position(standby)
+    standby.stop()
+    with Cluster(builds.bindir("check"), work / "primary") as primary:
+        for command in (["cp", "-aT", standby.data, primary.data], ["touch", "standby.signal"]):
+            subprocess.run(as_server_user(*command), check=True, cwd=standby.data)
+        standby.configure({"primary_conninfo": make_conninfo(host=primary.host, user=SUPERUSER)})
+        trial.disk.sync()
+        primary.configure({"wal_keep_size": "10GB", "archive_mode": "on", "archive_command": ":"})
+        primary.start()
+        trial.workload.cluster = primary
+        standby.start(settings)
+
+        for number in range(ROUNDS):
+            with trial.workload.running(MIX):
+                trial.workload.wait_for_commits(200)
+                if number % 2:
+                    standby.kill()
+                else:
+                    trial.cut_now()
+            primary.start()  # the load ended by killing it
+            trial.workload.audit(discards_for_good=True)
+            (standby.data / "postmaster.pid").unlink(missing_ok=True)  # it may be torn
+            standby.start(settings)
+        assert_archive_is_whole(primary, archive, first)
+    assert not (archive / "changed").exists()
+    tally_repairs(tally, "a standby's archive", standby)
