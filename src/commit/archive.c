@@ -174,17 +174,23 @@ compare_names(const ListCell *a, const ListCell *b)
 	return strcmp(lfirst(a), lfirst(b));
 }
 
-/* The sorted names of the segments that a directory has files of, with this suffix. */
+static bool
+is_segment_status(const char *name)
+{
+	return strspn(name, "0123456789ABCDEF") == XLOG_FNAME_LEN &&
+		(strcmp(name + XLOG_FNAME_LEN, ".ready") == 0 || strcmp(name + XLOG_FNAME_LEN, ".done") == 0);
+}
+
+/* The sorted names of the segments that a directory has such files for. */
 static List *
-list_segments(const char *path, const char *suffix)
+list_segments(const char *path, bool (*is_such) (const char *name))
 {
 	DIR		   *dir = AllocateDir(path);
 	const struct dirent *entry;
 	List	   *names = NIL;
 
 	while ((entry = ReadDirExtended(dir, path, LOG)) != NULL)
-		if (strspn(entry->d_name, "0123456789ABCDEF") == XLOG_FNAME_LEN &&
-			strcmp(entry->d_name + XLOG_FNAME_LEN, suffix) == 0)
+		if (is_such(entry->d_name))
 			names = lappend(names, pnstrdup(entry->d_name, XLOG_FNAME_LEN));
 	FreeDir(dir);
 	list_sort(names, compare_names);
@@ -208,25 +214,23 @@ seek(const List *names, int *position, const char *name)
 static void
 repair_all(XLogRecPtr end, List *history)
 {
-	List	   *segments = list_segments(XLOGDIR, "");
-	List	   *ready = list_segments(XLOGDIR "/archive_status", ".ready");
-	List	   *done = list_segments(XLOGDIR "/archive_status", ".done");
-	int			in_ready = 0;
-	int			in_done = 0;
+	List	   *segments = list_segments(XLOGDIR, IsXLogFileName);
+	List	   *statuses = list_segments(XLOGDIR "/archive_status", is_segment_status);
+	int			position = 0;
 
 	foreach_ptr(char, name, segments)
 	{
 		TimeLineID	tli;
 		XLogSegNo	segno;
 
+		if (seek(statuses, &position, name))
+			continue;
 		XLogFromFileName(name, &tli, &segno, wal_segment_size);
-		if (segno < end / wal_segment_size && tli == timeline_of(segno, history) &&
-			!seek(ready, &in_ready, name) && !seek(done, &in_done, name))
+		if (segno < end / wal_segment_size && tli == timeline_of(segno, history))
 			repair_segment(segno, tli, true);
 	}
 	list_free_deep(segments);
-	list_free_deep(ready);
-	list_free_deep(done);
+	list_free_deep(statuses);
 }
 
 /* Only with archive_mode = always does a server archive before recovery ends. */

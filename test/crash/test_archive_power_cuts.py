@@ -6,7 +6,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 from rigs.workload import MIXED, Client
 from server.engines import ENGINES
-from server.support import MB, wait_until
+from server.support import MB, wait_for_replay, wait_until
 from server.wal import Wal, flush_position
 from walspeed_bench import builds
 from walspeed_bench.cluster import SUPERUSER, Cluster, as_server_user, make_server_dir
@@ -101,6 +101,7 @@ def test_archive_of_a_standby_equals_the_wal_of_its_primary(make_trial, work, ta
             trial.workload.audit(discards_for_good=True)
             (standby.data / "postmaster.pid").unlink(missing_ok=True)  # it may be torn
             standby.start(settings)
+        wait_for_replay(primary, standby)
         assert_archive_is_whole(primary, archive, first)
     assert not (archive / "changed").exists()
     tally_repairs(tally, "a standby's archive", standby)

@@ -210,6 +210,7 @@ def test_standby_crashes_between_the_flush_and_the_mark(make_pair, name, fault):
         reached()
         standby.kill()
     standby.start()
+    wait_for_replay(primary, standby)  # of the record that proves the segment complete
     archive_next(primary, standby)
     assert (segment in archived(standby)) == (fault == "none")
     assert archived(standby) == sorted(archived(standby))
