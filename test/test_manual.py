@@ -23,7 +23,7 @@ def anchors(page):
 def test_no_link_is_broken():
     broken = [
         (page.name, file.name, anchor)
-        for page in [README, *PAGES]
+        for page in [README, CHECKOUT / "CHANGELOG.md", *PAGES]
         for file, anchor in links(page)
         if not file.exists() or (anchor and anchor not in anchors(file))
     ]
