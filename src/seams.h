@@ -75,7 +75,7 @@ extern bool walspeed_read(XLogReaderState *reader, char *dst, XLogRecPtr from,
 extern void walspeed_sync_files(void);
 extern void walspeed_idle(void);
 
-/* commit/archive.c */
+/* commit/segments/archive.c */
 extern void walspeed_archive_begin_redo(XLogRecPtr redo, List *history);
 extern void walspeed_archive_record_read(XLogReaderState *reader, List *history);
 extern void walspeed_archive_catch_up(List *history);
@@ -99,7 +99,7 @@ extern void walspeed_scrub_after_checkpoint(void);
 extern void walspeed_scrub(XLogRecPtr last_record, XLogRecPtr end,
 						   TimeLineID tli, bool crashed);
 
-/* commit/segment.c */
+/* commit/segments/segment.c */
 extern void walspeed_segment_installing(XLogSegNo segno);
 extern void walspeed_segment_installed(void);
 extern void walspeed_segment_opened(XLogSegNo segno);
@@ -108,29 +108,29 @@ extern void walspeed_segment_timeline_ended(void);
 /* commit/worker.c */
 extern void walspeed_worker_note_received(XLogRecPtr upto);
 
-/* replay/async.c */
+/* replay/reads/async.c */
 extern bool walspeed_read_is_quiet(PgAioHandle *handle);
 
-/* replay/data_sync.c */
+/* replay/writes/data_sync.c */
 extern bool walspeed_data_sync_begin(void);
 extern void walspeed_data_sync_finish(void);
 
-/* replay/depth.c */
+/* replay/reads/depth.c */
 extern int	walspeed_io_workers(void);
 
-/* replay/dirty.c */
+/* replay/writes/dirty.c */
 extern void walspeed_files_removed(void);
 extern void walspeed_close_stale_files(void);
 
-/* replay/fetch.c */
+/* replay/archive/fetch.c */
 extern bool walspeed_fetch_take(const char *name, const char *path);
 extern void walspeed_fetch_restored(const char *name, const char *restart_name);
 
-/* replay/fetch_doubt.c */
+/* replay/archive/fetch_doubt.c */
 extern bool walspeed_fetch_retry(const char *name, const char *path, int status);
 extern bool walspeed_fetch_must_ask_again(void);
 
-/* replay/pages.c */
+/* replay/redo/pages.c */
 extern Buffer walspeed_redo_find(const RelFileLocator *file, ForkNumber fork,
 								 BlockNumber block, ReadBufferMode mode);
 extern void walspeed_redo_missed(struct SMgrRelationData *file, ForkNumber fork,
@@ -144,18 +144,18 @@ extern void walspeed_replay_begin(XLogRecPtr lsn);
 extern void walspeed_replay_end(bool reached_target);
 extern bool walspeed_min_recovery_point_may_be_set(void);
 
-/* replay/wal_file.c */
+/* replay/records/wal_file.c */
 extern ssize_t walspeed_wal_file_pread(int fd, char *dst, XLogRecPtr page,
 									   TimeLineID tli, XLogRecPtr received);
 extern void walspeed_wal_file_forget(void);
 
-/* replay/window.c */
+/* replay/records/window.c */
 extern int	walspeed_window_buffer_size(int setting);
 extern XLogRecord *walspeed_window_next(XLogReaderState *reader, char **errmsg);
 extern void walspeed_window_reset(XLogReaderState *reader);
 extern void walspeed_window_report(void);
 
-/* skip/lookup.c */
+/* pool/lookup.c */
 extern void walspeed_buffer_mapped(const BufferTag *tag);
 extern void walspeed_buffer_unmapped(const BufferTag *tag);
 extern bool walspeed_drop_relations(SMgrRelation *rels, int nrels);

@@ -17,8 +17,8 @@
 #include "common/logging.h"
 #include "walspeed/cli/ring_commands.h"
 #include "walspeed/cli/wal_commands.h"
+#include "walspeed/commit/ring/drain_offline.h"
 #include "walspeed/commit/ring/locate.h"
-#include "walspeed/commit/ring/replay.h"
 #include "walspeed/commit/ring/verify.h"
 #include "walspeed/commit/stale/in_use.h"
 

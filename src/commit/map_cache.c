@@ -1,6 +1,6 @@
 /*-------------------------------------------------------------------------
  *
- * windows.c
+ * map_cache.c
  *	  A process's few mappings onto a long range of addresses.
  *
  * Page tables are per process, so nobody else can take the faults for it. A busy
@@ -11,7 +11,7 @@
 #include "postgres.h"
 
 #include "walspeed/commit/lsn.h"
-#include "walspeed/commit/windows.h"
+#include "walspeed/commit/map_cache.h"
 
 /* Faulting in a huge page's worth of small ones costs about this many single faults. */
 #define BUSY_PAGES 16

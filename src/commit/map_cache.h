@@ -1,12 +1,12 @@
 /*-------------------------------------------------------------------------
  *
- * windows.h
+ * map_cache.h
  *	  A process's few mappings onto a long range of addresses.
  *
  *-------------------------------------------------------------------------
  */
-#ifndef WALSPEED_WINDOWS_H
-#define WALSPEED_WINDOWS_H
+#ifndef WALSPEED_MAP_CACHE_H
+#define WALSPEED_MAP_CACHE_H
 
 #include "walspeed/os/pmem.h"
 
@@ -50,4 +50,4 @@ extern void walspeed_windows_warm(WalspeedWindows *windows, uint64 address);
 
 extern void walspeed_windows_close_below(WalspeedWindows *windows, uint64 address);
 
-#endif							/* WALSPEED_WINDOWS_H */
+#endif							/* WALSPEED_MAP_CACHE_H */

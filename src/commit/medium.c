@@ -13,7 +13,7 @@
 #include "access/xlog_internal.h"
 #include "storage/fd.h"
 #include "walspeed/commit/medium.h"
-#include "walspeed/commit/segment.h"
+#include "walspeed/commit/segments/segment.h"
 #include "walspeed/core/settings.h"
 
 WalspeedMedium walspeed_medium = WALSPEED_MEDIUM_BLOCK;

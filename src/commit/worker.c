@@ -14,7 +14,7 @@
 #include "access/xlog.h"
 #include "replication/walreceiver.h"
 #include "walspeed/commit/engine.h"
-#include "walspeed/commit/prealloc.h"
+#include "walspeed/commit/segments/prealloc.h"
 #include "walspeed/commit/worker.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/helpers.h"

@@ -7,7 +7,7 @@
  *
  *-------------------------------------------------------------------------
  */
-#include "walspeed/skip/bufmgr_access.h"
+#include "walspeed/pool/bufmgr_access.h"
 
 uint64
 walspeed_bufmgr_scan_cost(void)

@@ -22,7 +22,7 @@
 
 #include "common/hashfn.h"
 #include "port/pg_bitutils.h"
-#include "walspeed/skip/census.h"
+#include "walspeed/pool/census.h"
 
 #define STRIPE_BITS 3
 #define STRIPES (1 << STRIPE_BITS)

@@ -8,7 +8,7 @@
 #include "postgres.h"
 
 #include "storage/buf_internals.h"
-#include "walspeed/skip/crosscheck.h"
+#include "walspeed/pool/crosscheck.h"
 
 #ifdef USE_ASSERT_CHECKING
 

@@ -7,7 +7,7 @@
  *
  *-------------------------------------------------------------------------
  */
-#include "walspeed/replay/pool.h"
+#include "walspeed/pool/pool.h"
 
 int
 walspeed_pool_free_count(void)

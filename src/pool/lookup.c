@@ -21,11 +21,11 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/core/shmem.h"
 #include "walspeed/core/stats.h"
+#include "walspeed/pool/bufmgr_access.h"
+#include "walspeed/pool/crosscheck.h"
+#include "walspeed/pool/lookup.h"
 #include "walspeed/seams.h"
-#include "walspeed/skip/bufmgr_access.h"
-#include "walspeed/skip/crosscheck.h"
 #include "walspeed/skip/flush.h"
-#include "walspeed/skip/lookup.h"
 
 /* Set up with the buffer pool, or never, so it has seen every buffer. */
 static WalspeedCensus census;

@@ -8,7 +8,7 @@
 #ifndef WALSPEED_LOOKUP_H
 #define WALSPEED_LOOKUP_H
 
-#include "walspeed/skip/census.h"
+#include "walspeed/pool/census.h"
 
 extern void walspeed_lookup_shmem_init(void);
 

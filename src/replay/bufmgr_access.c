@@ -7,7 +7,7 @@
  *
  *-------------------------------------------------------------------------
  */
-#include "walspeed/replay/pool.h"
+#include "walspeed/pool/pool.h"
 
 /* Moves the page's buffer to the freelist, unless it is dirty or used again. */
 bool

@@ -17,8 +17,8 @@
 #include "storage/fd.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/replay/progress.h"
+#include "walspeed/replay/records/wal_file.h"
 #include "walspeed/replay/stats.h"
-#include "walspeed/replay/wal_file.h"
 
 #define MB (1024.0 * 1024.0)
 

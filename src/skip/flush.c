@@ -20,7 +20,7 @@
 #include "pgstat.h"
 #include "storage/bufmgr.h"
 #include "utils/memutils.h"
-#include "walspeed/skip/bufmgr_access.h"
+#include "walspeed/pool/bufmgr_access.h"
 #include "walspeed/skip/flush.h"
 
 /* Each holds an LWLock, and a process can have only so many. */

@@ -18,9 +18,9 @@
 #include "storage/fd.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
-#include "walspeed/skip/crosscheck.h"
+#include "walspeed/pool/crosscheck.h"
+#include "walspeed/pool/lookup.h"
 #include "walspeed/skip/flush.h"
-#include "walspeed/skip/lookup.h"
 #include "walspeed/skip/persist.h"
 
 /* Write-back starts after every so many blocks, so the disk works while we do. */

@@ -9,7 +9,7 @@
 #define WALSPEED_PERSIST_H
 
 #include "storage/smgr.h"
-#include "walspeed/skip/census.h"
+#include "walspeed/pool/census.h"
 #include "walspeed/skip/skip_policy.h"
 
 /* A relation that this transaction created or rewrote, as it is at commit. */

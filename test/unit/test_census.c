@@ -10,7 +10,7 @@
 #include <pthread.h>
 
 #include "support.h"
-#include "walspeed/skip/census.h"
+#include "walspeed/pool/census.h"
 
 #define POOL 4096
 #define THREADS 4

@@ -8,7 +8,7 @@
 #include "postgres.h"
 
 #include "support.h"
-#include "walspeed/replay/data_sync_policy.h"
+#include "walspeed/replay/writes/data_sync_policy.h"
 
 #define MB INT64CONST(1000000)
 #define MS INT64CONST(1000000)

@@ -8,7 +8,7 @@
 #include "postgres.h"
 
 #include "support.h"
-#include "walspeed/replay/dense_policy.h"
+#include "walspeed/replay/reads/dense_policy.h"
 
 static WalspeedDensity density;
 

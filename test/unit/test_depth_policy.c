@@ -8,7 +8,7 @@
 #include "postgres.h"
 
 #include "support.h"
-#include "walspeed/replay/depth_policy.h"
+#include "walspeed/replay/reads/depth_policy.h"
 
 #define SAMPLE_NS 25000000
 

@@ -9,7 +9,7 @@
 
 #include "portability/instr_time.h"
 #include "support.h"
-#include "walspeed/replay/fetch_policy.h"
+#include "walspeed/replay/archive/fetch_policy.h"
 
 #define SEGMENT (16 * 1024 * 1024)
 

@@ -10,7 +10,7 @@
 #include <limits.h>
 
 #include "support.h"
-#include "walspeed/commit/prealloc_policy.h"
+#include "walspeed/commit/segments/prealloc_policy.h"
 
 #define MB UINT64CONST(1048576)
 

@@ -17,7 +17,7 @@
 #include "walspeed/commit/disk/pipeline.h"
 #include "walspeed/commit/disk/schedule.h"
 #include "walspeed/commit/method.h"
-#include "walspeed/commit/segment.h"
+#include "walspeed/commit/segments/segment.h"
 
 static void
 disk_shmem_init(void)

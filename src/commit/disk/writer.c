@@ -22,7 +22,7 @@
 #include "walspeed/commit/disk/writer.h"
 #include "walspeed/commit/lsn.h"
 #include "walspeed/commit/method.h"
-#include "walspeed/commit/segment.h"
+#include "walspeed/commit/segments/segment.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"

@@ -31,7 +31,7 @@
 #include "walspeed/commit/ring/drain.h"
 #include "walspeed/commit/ring/reader.h"
 #include "walspeed/commit/ring/store.h"
-#include "walspeed/commit/segment.h"
+#include "walspeed/commit/segments/segment.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"

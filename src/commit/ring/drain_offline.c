@@ -1,6 +1,6 @@
 /*-------------------------------------------------------------------------
  *
- * replay.c
+ * drain_offline.c
  *	  Copies a crashed ring's WAL into pg_wal.
  *
  * This runs before recovery, or with no server at all, so it creates segments
@@ -17,11 +17,11 @@
 #include "common/file_perm.h"
 #include "common/file_utils.h"
 #include "walspeed/commit/lsn.h"
+#include "walspeed/commit/ring/drain_offline.h"
 #include "walspeed/commit/ring/fence.h"
 #include "walspeed/commit/ring/reader.h"
-#include "walspeed/commit/ring/replay.h"
 #include "walspeed/commit/ring/verify.h"
-#include "walspeed/commit/segment.h"
+#include "walspeed/commit/segments/segment.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/file.h"
 #include "walspeed/os/pmem_sim.h"

@@ -1,12 +1,12 @@
 /*-------------------------------------------------------------------------
  *
- * replay.h
+ * drain_offline.h
  *	  Copies a crashed ring's WAL into pg_wal.
  *
  *-------------------------------------------------------------------------
  */
-#ifndef WALSPEED_RING_REPLAY_H
-#define WALSPEED_RING_REPLAY_H
+#ifndef WALSPEED_RING_DRAIN_OFFLINE_H
+#define WALSPEED_RING_DRAIN_OFFLINE_H
 
 #include "catalog/pg_control.h"
 #include "walspeed/commit/ring/file.h"
@@ -22,4 +22,4 @@ extern bool walspeed_ring_replay(WalspeedRingFile *ring, const ControlFileData *
 extern bool walspeed_ring_salvage(const WalspeedRingFile *ring, WalspeedRingCursor end,
 								  WalspeedRingProblem *problem);
 
-#endif							/* WALSPEED_RING_REPLAY_H */
+#endif							/* WALSPEED_RING_DRAIN_OFFLINE_H */

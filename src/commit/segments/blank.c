@@ -15,9 +15,9 @@
 #include "pgstat.h"
 #include "postmaster/interrupt.h"
 #include "storage/fd.h"
-#include "walspeed/commit/blank.h"
 #include "walspeed/commit/lsn.h"
-#include "walspeed/commit/segment.h"
+#include "walspeed/commit/segments/blank.h"
+#include "walspeed/commit/segments/segment.h"
 
 /* Each piece reaches the device before the next, so no commit queues behind more. */
 #define FILL_BYTES (256 * 1024)

@@ -9,7 +9,7 @@
 
 #include <limits.h>
 
-#include "walspeed/commit/prealloc_policy.h"
+#include "walspeed/commit/segments/prealloc_policy.h"
 
 #define MEGABYTE UINT64CONST(1048576)
 

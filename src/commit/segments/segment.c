@@ -22,7 +22,7 @@
 #include "storage/fd.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
-#include "walspeed/commit/segment.h"
+#include "walspeed/commit/segments/segment.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"

@@ -21,7 +21,7 @@
 #include "access/xlogreader.h"
 #include "utils/memutils.h"
 #include "walspeed/os/file.h"
-#include "walspeed/replay/fetch_check.h"
+#include "walspeed/replay/archive/fetch_check.h"
 
 /* Less than any copy writes at once, and more zeros than WAL often has in a row. */
 #define TAIL_BYTES 128

@@ -30,9 +30,9 @@
 #include "utils/wait_event.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
-#include "walspeed/replay/fetch_doubt.h"
-#include "walspeed/replay/fetch_mark.h"
-#include "walspeed/replay/fetch_policy.h"
+#include "walspeed/replay/archive/fetch_doubt.h"
+#include "walspeed/replay/archive/fetch_mark.h"
+#include "walspeed/replay/archive/fetch_policy.h"
 #include "walspeed/seams.h"
 
 /* A call that first fails this long after the last fetch is no fault of ours. */

@@ -47,10 +47,10 @@
 #include "utils/wait_event.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/file.h"
-#include "walspeed/replay/fetch_check.h"
-#include "walspeed/replay/fetch_doubt.h"
-#include "walspeed/replay/fetch_job.h"
-#include "walspeed/replay/fetch_mark.h"
+#include "walspeed/replay/archive/fetch_check.h"
+#include "walspeed/replay/archive/fetch_doubt.h"
+#include "walspeed/replay/archive/fetch_job.h"
+#include "walspeed/replay/archive/fetch_mark.h"
 
 /* Some commands look at the last part of %p, so it is stock's. */
 #define STAGED_NAME "RECOVERYXLOG"

@@ -22,7 +22,7 @@
 #include "portability/instr_time.h"
 #include "storage/fd.h"
 #include "walspeed/os/file.h"
-#include "walspeed/replay/fetch_mark.h"
+#include "walspeed/replay/archive/fetch_mark.h"
 
 #define MARK_PATH "global/" PG_TEMP_FILE_PREFIX ".walspeed_fetch"
 

@@ -8,7 +8,7 @@
 #include "postgres.h"
 
 #include "portability/instr_time.h"
-#include "walspeed/replay/fetch_policy.h"
+#include "walspeed/replay/archive/fetch_policy.h"
 
 /* In segments. Each failure doubles it. */
 #define MIN_PROBATION 8

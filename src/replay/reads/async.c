@@ -17,8 +17,8 @@
 #include "storage/aio_internal.h"
 #include "storage/bufmgr.h"
 #include "walspeed/os/clock.h"
-#include "walspeed/replay/async.h"
-#include "walspeed/replay/depth.h"
+#include "walspeed/replay/reads/async.h"
+#include "walspeed/replay/reads/depth.h"
 #include "walspeed/seams.h"
 
 #define MAX_READS 256

@@ -12,7 +12,7 @@
 #include "c.h"
 
 #include "port/pg_bitutils.h"
-#include "walspeed/replay/dense_policy.h"
+#include "walspeed/replay/reads/dense_policy.h"
 
 #define DENSE_MISSES 4
 

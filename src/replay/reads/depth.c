@@ -21,9 +21,9 @@
 #include "storage/proc.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
-#include "walspeed/replay/async.h"
-#include "walspeed/replay/depth.h"
-#include "walspeed/replay/depth_policy.h"
+#include "walspeed/replay/reads/async.h"
+#include "walspeed/replay/reads/depth.h"
+#include "walspeed/replay/reads/depth_policy.h"
 #include "walspeed/seams.h"
 
 #define MAX_DEPTH 1024

@@ -11,7 +11,7 @@
  */
 #include "c.h"
 
-#include "walspeed/replay/depth_policy.h"
+#include "walspeed/replay/reads/depth_policy.h"
 
 #define FIRST_DEPTH 32
 #define TOLERATED_STALL 0.02

@@ -16,12 +16,12 @@
 #include "storage/smgr.h"
 #include "utils/memutils.h"
 #include "walspeed/core/settings.h"
-#include "walspeed/replay/async.h"
-#include "walspeed/replay/cleaner.h"
-#include "walspeed/replay/dense_policy.h"
-#include "walspeed/replay/depth.h"
-#include "walspeed/replay/pages.h"
-#include "walspeed/replay/reads.h"
+#include "walspeed/replay/reads/async.h"
+#include "walspeed/replay/reads/dense_policy.h"
+#include "walspeed/replay/reads/depth.h"
+#include "walspeed/replay/reads/reads.h"
+#include "walspeed/replay/redo/pages.h"
+#include "walspeed/replay/writes/cleaner.h"
 
 /* A page that is not in the pool, and that a record in the window will bring. */
 typedef struct Coming

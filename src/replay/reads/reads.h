@@ -8,7 +8,7 @@
 #ifndef WALSPEED_REPLAY_READS_H
 #define WALSPEED_REPLAY_READS_H
 
-#include "walspeed/replay/slot.h"
+#include "walspeed/replay/reads/slot.h"
 #include "walspeed/replay/stats.h"
 
 extern void walspeed_reads_begin(void);

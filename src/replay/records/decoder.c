@@ -19,9 +19,9 @@
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/shmem.h"
 #include "walspeed/os/futex.h"
-#include "walspeed/replay/decoder.h"
+#include "walspeed/replay/records/decoder.h"
+#include "walspeed/replay/records/wal_file.h"
 #include "walspeed/replay/stats.h"
-#include "walspeed/replay/wal_file.h"
 #include "walspeed/seams.h"
 
 /* Publishing moves a cache line, and waking the other side costs far more. */

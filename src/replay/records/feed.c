@@ -15,9 +15,9 @@
 #include "walspeed/core/helpers.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/futex.h"
-#include "walspeed/replay/feed.h"
+#include "walspeed/replay/records/feed.h"
+#include "walspeed/replay/records/wal_file.h"
 #include "walspeed/replay/stats.h"
-#include "walspeed/replay/wal_file.h"
 
 /* With less to decode, as on a standby that keeps up, a grant only adds delay. */
 #define MIN_GRANT (256 * 1024)

@@ -8,7 +8,7 @@
 #ifndef WALSPEED_REPLAY_FEED_H
 #define WALSPEED_REPLAY_FEED_H
 
-#include "walspeed/replay/decoder.h"
+#include "walspeed/replay/records/decoder.h"
 
 extern bool walspeed_feed_on;
 

@@ -15,7 +15,7 @@
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 #include "walspeed/core/settings.h"
-#include "walspeed/replay/wal_file.h"
+#include "walspeed/replay/records/wal_file.h"
 #include "walspeed/seams.h"
 
 #define PIECE_SIZE (128 * 1024)

@@ -16,8 +16,8 @@
 #include "access/htup_details.h"
 #include "access/rmgr.h"
 #include "storage/bufpage.h"
-#include "walspeed/replay/pages.h"
-#include "walspeed/replay/slot.h"
+#include "walspeed/replay/reads/slot.h"
+#include "walspeed/replay/redo/pages.h"
 
 #define WALSPEED_CACHE_LINE 64
 

@@ -17,12 +17,12 @@
 #include "access/xlog_internal.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
-#include "walspeed/replay/depth.h"
-#include "walspeed/replay/feed.h"
-#include "walspeed/replay/reads.h"
+#include "walspeed/replay/reads/depth.h"
+#include "walspeed/replay/reads/reads.h"
+#include "walspeed/replay/records/feed.h"
+#include "walspeed/replay/records/warm.h"
+#include "walspeed/replay/records/window.h"
 #include "walspeed/replay/replay.h"
-#include "walspeed/replay/warm.h"
-#include "walspeed/replay/window.h"
 #include "walspeed/seams.h"
 
 #define CAPACITY 16384

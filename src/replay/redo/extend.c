@@ -14,8 +14,8 @@
 #include "access/xlogrecovery.h"
 #include "pgstat.h"
 #include "storage/bufmgr.h"
-#include "walspeed/replay/extend.h"
-#include "walspeed/replay/reads.h"
+#include "walspeed/replay/reads/reads.h"
+#include "walspeed/replay/redo/extend.h"
 #include "walspeed/replay/stats.h"
 
 #define MAX_RUN 1024

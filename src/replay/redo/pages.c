@@ -10,11 +10,11 @@
 #include "port/pg_bitutils.h"
 #include "utils/memutils.h"
 #include "walspeed/os/clock.h"
-#include "walspeed/replay/cleaner.h"
-#include "walspeed/replay/depth.h"
-#include "walspeed/replay/extend.h"
-#include "walspeed/replay/pages.h"
+#include "walspeed/replay/reads/depth.h"
+#include "walspeed/replay/redo/extend.h"
+#include "walspeed/replay/redo/pages.h"
 #include "walspeed/replay/stats.h"
+#include "walspeed/replay/writes/cleaner.h"
 #include "walspeed/seams.h"
 
 /* 16 MB. Beyond 32 GB of hot pages, some take PostgreSQL's look-up. */

@@ -13,9 +13,9 @@
 
 #include "access/xlogrecovery.h"
 #include "postmaster/startup.h"
-#include "walspeed/replay/behind.h"
 #include "walspeed/replay/stats.h"
-#include "walspeed/replay/dirty.h"
+#include "walspeed/replay/writes/behind.h"
+#include "walspeed/replay/writes/dirty.h"
 
 /* Pages listed and sorted together. */
 #define BEHIND_LIST 4096

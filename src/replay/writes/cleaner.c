@@ -16,11 +16,11 @@
 #include "storage/shmem.h"
 #include "utils/pgstat_internal.h"
 #include "walspeed/core/helpers.h"
-#include "walspeed/replay/behind.h"
-#include "walspeed/replay/cleaner.h"
-#include "walspeed/replay/dirty.h"
-#include "walspeed/replay/prefault.h"
 #include "walspeed/replay/stats.h"
+#include "walspeed/replay/writes/behind.h"
+#include "walspeed/replay/writes/cleaner.h"
+#include "walspeed/replay/writes/dirty.h"
+#include "walspeed/replay/writes/prefault.h"
 #include "walspeed/seams.h"
 
 #define BATCH 256

@@ -22,8 +22,8 @@
 #include "storage/proc.h"
 #include "storage/shmem.h"
 #include "walspeed/core/settings.h"
-#include "walspeed/replay/data_sync.h"
-#include "walspeed/replay/data_sync_walk.h"
+#include "walspeed/replay/writes/data_sync.h"
+#include "walspeed/replay/writes/data_sync_walk.h"
 #include "walspeed/seams.h"
 
 typedef enum SyncState

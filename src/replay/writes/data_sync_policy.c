@@ -12,7 +12,7 @@
 #include "postgres.h"
 
 #include "common/int.h"
-#include "walspeed/replay/data_sync_policy.h"
+#include "walspeed/replay/writes/data_sync_policy.h"
 
 /* 50 MB/s: the data may be scattered, and the disk slow. */
 #define WRITE_NS_PER_BYTE 20.0

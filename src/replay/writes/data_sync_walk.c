@@ -28,9 +28,9 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/device.h"
-#include "walspeed/replay/data_sync_policy.h"
-#include "walspeed/replay/data_sync_walk.h"
 #include "walspeed/replay/stats.h"
+#include "walspeed/replay/writes/data_sync_policy.h"
+#include "walspeed/replay/writes/data_sync_walk.h"
 
 typedef enum SyncPass
 {

@@ -32,8 +32,8 @@
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/batch_write.h"
-#include "walspeed/replay/dirty.h"
-#include "walspeed/replay/warm.h"
+#include "walspeed/replay/records/warm.h"
+#include "walspeed/replay/writes/dirty.h"
 #include "walspeed/seams.h"
 
 #define MAX_RUN 32

@@ -8,7 +8,7 @@
 #ifndef WALSPEED_REPLAY_DIRTY_H
 #define WALSPEED_REPLAY_DIRTY_H
 
-#include "walspeed/replay/pool.h"
+#include "walspeed/pool/pool.h"
 
 extern Size walspeed_dirty_shmem_size(void);
 extern void walspeed_dirty_shmem_init(void);

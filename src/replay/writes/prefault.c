@@ -14,7 +14,7 @@
 #include "storage/bufmgr.h"
 #include "storage/pg_shmem.h"
 #include "walspeed/core/shmem.h"
-#include "walspeed/replay/prefault.h"
+#include "walspeed/replay/writes/prefault.h"
 
 /* Memory that may never be needed, at most. */
 #define LEAD ((uintptr_t) 16 * 1024 * 1024)
