@@ -62,18 +62,18 @@ extern void *walspeed_shmem_address(Size size);
 extern void walspeed_shmem_unmap(void);
 
 /* commit/engine.c */
-extern void walspeed_arm(TimeLineID tli);
-extern void walspeed_disarm(void);
-extern bool walspeed_armed(void);
-extern char *walspeed_insert_ptr(XLogRecPtr ptr);
-extern void walspeed_flush(XLogRecPtr upto);
-extern void walspeed_write(XLogRecPtr upto);
-extern bool walspeed_background(XLogRecPtr upto);
-extern void walspeed_pages_filled(XLogRecPtr start, XLogRecPtr end);
-extern bool walspeed_read(XLogReaderState *reader, char *dst, XLogRecPtr from,
+extern void walspeed_engine_arm(TimeLineID tli);
+extern void walspeed_engine_disarm(void);
+extern bool walspeed_engine_armed(void);
+extern char *walspeed_engine_insert_ptr(XLogRecPtr ptr);
+extern void walspeed_engine_flush(XLogRecPtr upto);
+extern void walspeed_engine_write(XLogRecPtr upto);
+extern bool walspeed_engine_background(XLogRecPtr upto);
+extern void walspeed_engine_pages_filled(XLogRecPtr start, XLogRecPtr end);
+extern bool walspeed_engine_read(XLogReaderState *reader, char *dst, XLogRecPtr from,
 						  Size count, TimeLineID tli);
-extern void walspeed_sync_files(void);
-extern void walspeed_idle(void);
+extern void walspeed_engine_sync_files(void);
+extern void walspeed_engine_idle(void);
 
 /* commit/segments/archive.c */
 extern void walspeed_archive_begin_redo(XLogRecPtr redo, List *history);

@@ -192,7 +192,7 @@ walspeed_drain(const char *ring_path)
 			printf("Lifted the fence of a restored backup, and left its ring alone.\n");
 			return WALSPEED_EXIT_CLEAR;
 		case FOUND_RING:
-			if (!walspeed_ring_replay(&ring, control, &end_lsn, &owned, &problem))
+			if (!walspeed_ring_drain_offline(&ring, control, &end_lsn, &owned, &problem))
 				break;
 			printf("Drained ring \"%s\" from %X/%X to %X/%X.\n",
 				   ring.path, LSN_FORMAT_ARGS(ring.header.drained.lsn), LSN_FORMAT_ARGS(end_lsn));
@@ -282,7 +282,7 @@ walspeed_discard(const char *ring_path)
 		printf("Discarding, because %s.\n", problem.cause);
 	if (fenced && ring.fd >= 0 && end.lsn > ring.header.drained.lsn)
 	{
-		if (!walspeed_ring_salvage(&ring, end, &problem))
+		if (!walspeed_ring_drain_prefix(&ring, end, &problem))
 			return report_problem();
 		printf("Saved the ring's WAL up to %X/%X.\n", LSN_FORMAT_ARGS(end.lsn));
 	}

@@ -86,7 +86,7 @@ walspeed_engine_bypasses_cache(void)
  * WAL. The others learn that recovery is over through a spinlock, after this.
  */
 void
-walspeed_arm(TimeLineID tli)
+walspeed_engine_arm(TimeLineID tli)
 {
 	XLogRecPtr	end;
 	const char *obstacle;
@@ -115,9 +115,9 @@ walspeed_engine_has_declined(void)
 
 /* Only the checkpointer still writes WAL, and what it writes next is PostgreSQL's to flush. */
 void
-walspeed_disarm(void)
+walspeed_engine_disarm(void)
 {
-	if (!walspeed_armed() || !walspeed_engine->disarm)
+	if (!walspeed_engine_armed() || !walspeed_engine->disarm)
 		return;
 	XLogFlush(walspeed_xlog_insert_end());
 	walspeed_engine->disarm();
@@ -125,16 +125,16 @@ walspeed_disarm(void)
 }
 
 bool
-walspeed_armed(void)
+walspeed_engine_armed(void)
 {
 	return pg_atomic_read_u32(engine_state) == ENGINE_ARMED;
 }
 
 /* Returns where WAL at "ptr" is to be stored, or NULL for PostgreSQL's buffers. */
 char *
-walspeed_insert_ptr(XLogRecPtr ptr)
+walspeed_engine_insert_ptr(XLogRecPtr ptr)
 {
-	if (walspeed_engine == NULL || walspeed_engine->insert_ptr == NULL || !walspeed_armed())
+	if (walspeed_engine == NULL || walspeed_engine->insert_ptr == NULL || !walspeed_engine_armed())
 		return NULL;
 	return walspeed_engine->insert_ptr(ptr);
 }
@@ -158,7 +158,7 @@ walspeed_engine_commit_delay(void)
 
 /* XLogFlush() reports a request past the end of WAL, from a corrupt page. */
 void
-walspeed_flush(XLogRecPtr upto)
+walspeed_engine_flush(XLogRecPtr upto)
 {
 	bool		is_commit = walspeed_engine_is_committing();
 	int64		began_ns = walspeed_commit_wait_begin();
@@ -177,24 +177,24 @@ walspeed_flush(XLogRecPtr upto)
 
 /* On return, all flushed WAL is durable in its segments. */
 void
-walspeed_sync_files(void)
+walspeed_engine_sync_files(void)
 {
-	if (walspeed_armed() && walspeed_engine->sync_files)
+	if (walspeed_engine_armed() && walspeed_engine->sync_files)
 		walspeed_engine->sync_files();
 }
 
 /* A backend has answered its client, so nobody is waiting for it. */
 void
-walspeed_idle(void)
+walspeed_engine_idle(void)
 {
 	pages_since_idle = 0;
-	if (walspeed_armed() && walspeed_engine->look_ahead)
+	if (walspeed_engine_armed() && walspeed_engine->look_ahead)
 		walspeed_engine->look_ahead();
 }
 
 /* An inserter needs a buffer that still holds unwritten WAL. */
 void
-walspeed_write(XLogRecPtr upto)
+walspeed_engine_write(XLogRecPtr upto)
 {
 	XLogRecPtr	ready = walspeed_xlog_wait_insertions(upto);
 	bool		wrote;
@@ -212,7 +212,7 @@ walspeed_write(XLogRecPtr upto)
 
 /* The WAL writer's round. Returns whether there was work. */
 bool
-walspeed_background(XLogRecPtr upto)
+walspeed_engine_background(XLogRecPtr upto)
 {
 	XLogRecPtr	before = walspeed_xlog_flushed();
 	bool		busy;
@@ -234,7 +234,7 @@ walspeed_background(XLogRecPtr upto)
 	WalSndWakeupProcessRequests(true, true);
 	if (walspeed_engine->insert_ptr == NULL)
 		walspeed_xlog_prepare_buffers();
-	walspeed_idle();
+	walspeed_engine_idle();
 	return busy;
 }
 
@@ -249,11 +249,11 @@ walspeed_engine_wake_walwriter(void)
 
 /* Starts full pages on their way, so that a commit finds little left to write. */
 void
-walspeed_pages_filled(XLogRecPtr start, XLogRecPtr end)
+walspeed_engine_pages_filled(XLogRecPtr start, XLogRecPtr end)
 {
 	uint64		stride = WRITE_BEHIND_BYTES;
 
-	if (!walspeed_armed())
+	if (!walspeed_engine_armed())
 		return;
 	if (!walspeed_may_tune(WALSPEED_TUNE_WAL_WRITER_FLUSH_AFTER))
 		stride = (uint64) Max(WalWriterFlushAfter, 1) * XLOG_BLCKSZ;
@@ -261,7 +261,7 @@ walspeed_pages_filled(XLogRecPtr start, XLogRecPtr end)
 		walspeed_engine_wake_walwriter();
 	pages_since_idle += end / XLOG_BLCKSZ - start / XLOG_BLCKSZ;
 	if (pages_since_idle >= BULK_PAGES)
-		walspeed_idle();
+		walspeed_engine_idle();
 }
 
 /*
@@ -269,9 +269,9 @@ walspeed_pages_filled(XLogRecPtr start, XLogRecPtr end)
  * have that WAL yet. Otherwise sees to it that the file does.
  */
 bool
-walspeed_read(XLogReaderState *reader, char *dst, XLogRecPtr from, Size count, TimeLineID tli)
+walspeed_engine_read(XLogReaderState *reader, char *dst, XLogRecPtr from, Size count, TimeLineID tli)
 {
-	if (count == 0 || !walspeed_armed() || !(walspeed_engine->fill_files || walspeed_engine_bypasses_cache()))
+	if (count == 0 || !walspeed_engine_armed() || !(walspeed_engine->fill_files || walspeed_engine_bypasses_cache()))
 		return false;
 	if (from + count > walspeed_xlog_flushed() || WALReadFromBuffers(dst, from, count, tli) != count)
 	{

@@ -11,7 +11,7 @@
  * - publish only a durable prefix of WAL, through walspeed_xlog_publish();
  * - call walspeed_xlog_finish_segment() for each segment, in order, once its file
  *   is complete and durable, and before a checkpoint can end after it;
- * - put no WAL into a file more than WALSPEED_WRITE_WINDOW past what it has
+ * - put no WAL into a file more than WALSPEED_MAX_WRITE_AHEAD past what it has
  *   published;
  * - PANIC on a failed write or flush, and never publish past it.
  *
@@ -27,7 +27,7 @@
  * How far past the end of WAL a crash can leave records, and so how far the
  * next start erases. That start may be another release's: never lower this.
  */
-#define WALSPEED_WRITE_WINDOW (16 * 1024 * 1024)
+#define WALSPEED_MAX_WRITE_AHEAD (16 * 1024 * 1024)
 
 /* How much of other clients' later WAL a commit takes along. */
 #define WALSPEED_RIDE_ALONG_BYTES (32 * 1024)

@@ -20,15 +20,15 @@
 /* A multiple of any kernel's page size. */
 #define FAULT_ALIGNMENT (64 * 1024)
 
-static WalspeedWindow *
-window_for(WalspeedWindows *windows, uint64 address)
+static WalspeedMapEntry *
+window_for(WalspeedMapCache *windows, uint64 address)
 {
 	uint64		start = walspeed_round_down(address, windows->span);
-	WalspeedWindow *victim = &windows->slots[0];
+	WalspeedMapEntry *victim = &windows->slots[0];
 
-	for (int i = 0; i < WALSPEED_MAX_WINDOWS; i++)
+	for (int i = 0; i < WALSPEED_MAP_CACHE_ENTRIES; i++)
 	{
-		WalspeedWindow *window = &windows->slots[i];
+		WalspeedMapEntry *window = &windows->slots[i];
 
 		if (window->start == start && window->mapping.base != NULL)
 			return window;
@@ -45,9 +45,9 @@ window_for(WalspeedWindows *windows, uint64 address)
 }
 
 char *
-walspeed_windows_at(WalspeedWindows *windows, uint64 address, const WalspeedMapping **mapping)
+walspeed_map_cache_at(WalspeedMapCache *windows, uint64 address, const WalspeedMapping **mapping)
 {
-	WalspeedWindow *window = window_for(windows, address);
+	WalspeedMapEntry *window = window_for(windows, address);
 
 	if (window == NULL)
 		return NULL;
@@ -62,9 +62,9 @@ walspeed_windows_at(WalspeedWindows *windows, uint64 address, const WalspeedMapp
 }
 
 void
-walspeed_windows_warm(WalspeedWindows *windows, uint64 address)
+walspeed_map_cache_warm(WalspeedMapCache *windows, uint64 address)
 {
-	WalspeedWindow *window;
+	WalspeedMapEntry *window;
 	uint64		from;
 
 	if (windows->pages_touched < BUSY_PAGES ||
@@ -79,11 +79,11 @@ walspeed_windows_warm(WalspeedWindows *windows, uint64 address)
 }
 
 void
-walspeed_windows_close_below(WalspeedWindows *windows, uint64 address)
+walspeed_map_cache_close_below(WalspeedMapCache *windows, uint64 address)
 {
-	for (int i = 0; i < WALSPEED_MAX_WINDOWS; i++)
+	for (int i = 0; i < WALSPEED_MAP_CACHE_ENTRIES; i++)
 	{
-		WalspeedWindow *window = &windows->slots[i];
+		WalspeedMapEntry *window = &windows->slots[i];
 
 		if (window->mapping.base != NULL && window->start + windows->span <= address)
 		{

@@ -10,17 +10,17 @@
 
 #include "walspeed/os/pmem.h"
 
-#define WALSPEED_MAX_WINDOWS 3
+#define WALSPEED_MAP_CACHE_ENTRIES 3
 
-typedef struct WalspeedWindow
+typedef struct WalspeedMapEntry
 {
 	uint64		start;
 	uint64		faulted_upto;
 	uint64		last_use;
 	WalspeedMapping mapping;
-} WalspeedWindow;
+} WalspeedMapEntry;
 
-typedef struct WalspeedWindows
+typedef struct WalspeedMapCache
 {
 	/* Windows start at multiples of this power of two. */
 	uint64		span;
@@ -32,22 +32,22 @@ typedef struct WalspeedWindows
 	uint64		clock;
 	uint64		last_page;
 	uint64		pages_touched;
-	WalspeedWindow slots[WALSPEED_MAX_WINDOWS];
-} WalspeedWindows;
+	WalspeedMapEntry slots[WALSPEED_MAP_CACHE_ENTRIES];
+} WalspeedMapCache;
 
 /*
  * Returns where "address" is mapped, or NULL with errno set. The pointer and the
  * mapping are good until the next call of any function here.
  */
-extern char *walspeed_windows_at(WalspeedWindows *windows, uint64 address,
+extern char *walspeed_map_cache_at(WalspeedMapCache *windows, uint64 address,
 								 const WalspeedMapping **mapping);
 
-/* How far past the point of writing walspeed_windows_warm() is worth calling. */
+/* How far past the point of writing walspeed_map_cache_warm() is worth calling. */
 #define WALSPEED_LOOK_AHEAD_BYTES (512 * 1024)
 
 /* Maps and faults in what follows "address", if this process writes often. */
-extern void walspeed_windows_warm(WalspeedWindows *windows, uint64 address);
+extern void walspeed_map_cache_warm(WalspeedMapCache *windows, uint64 address);
 
-extern void walspeed_windows_close_below(WalspeedWindows *windows, uint64 address);
+extern void walspeed_map_cache_close_below(WalspeedMapCache *windows, uint64 address);
 
 #endif							/* WALSPEED_MAP_CACHE_H */

@@ -54,7 +54,7 @@ do_jobs(void)
 {
 	long		delay_ms = walspeed_prealloc_step();
 
-	if (walspeed_armed() && walspeed_engine->work)
+	if (walspeed_engine_armed() && walspeed_engine->work)
 	{
 		long		own_ms = walspeed_engine->work();
 

@@ -233,7 +233,7 @@ walspeed_pmem_copy(const WalspeedMapping *mapping, char *dst, const char *src, S
 }
 
 void
-walspeed_pmem_fence(void)
+walspeed_pmem_store_fence(void)
 {
 	libpmem.drain();
 	walspeed_pmem_sim_fenced();

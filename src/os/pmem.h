@@ -56,6 +56,6 @@ extern void walspeed_pmem_fault_in(const WalspeedMapping *mapping, char *start, 
 /* What is flushed or copied is durable once the same process has fenced. */
 extern void walspeed_pmem_flush(const WalspeedMapping *mapping, const char *start, Size size);
 extern void walspeed_pmem_copy(const WalspeedMapping *mapping, char *dst, const char *src, Size size);
-extern void walspeed_pmem_fence(void);
+extern void walspeed_pmem_store_fence(void);
 
 #endif							/* WALSPEED_PMEM_H */

@@ -34,7 +34,7 @@ typedef struct Stopwatch
 
 /* Charges the time since the last call to that step. */
 static void
-lap(Stopwatch *watch, WalspeedStep step)
+lap(Stopwatch *watch, WalspeedSkipPhase step)
 {
 	int64		now_ns = walspeed_now_ns();
 
@@ -87,13 +87,13 @@ send_fork(const WalspeedNewRel *rel, ForkNumber fork, BlockNumber buffered_end, 
 
 		CHECK_FOR_INTERRUPTS();
 		walspeed_flush_blocks(rel->smgr, fork, first, end);
-		lap(watch, WALSPEED_STEP_WRITE);
+		lap(watch, WALSPEED_PHASE_WRITE);
 		start_writeback(rel, fork, first, end);
-		lap(watch, WALSPEED_STEP_DRAIN);
+		lap(watch, WALSPEED_PHASE_WRITEBACK);
 		first = end;
 	}
 	start_writeback(rel, fork, first, InvalidBlockNumber);
-	lap(watch, WALSPEED_STEP_DRAIN);
+	lap(watch, WALSPEED_PHASE_WRITEBACK);
 }
 
 /* Leaves no dirty buffer, and every file under write-back. */
@@ -120,7 +120,7 @@ send_relations(const WalspeedNewRel *rels, int nrels, Stopwatch *watch)
 
 		if (!look_up)
 			FlushRelationsAllBuffers(smgrs, nsmgrs);
-		lap(watch, WALSPEED_STEP_WRITE);
+		lap(watch, WALSPEED_PHASE_WRITE);
 		for (int i = 0; i < nrels; i++)
 			for (ForkNumber fork = 0; rels[i].sync && fork <= MAX_FORKNUM; fork++)
 				send_fork(&rels[i], fork, look_up ? rels[i].residence.end[fork] : 0, watch);
@@ -143,7 +143,7 @@ void
 walspeed_persist_sync(const WalspeedNewRel *rels, int nrels, double *step_us)
 {
 	Stopwatch	watch = {walspeed_now_ns(), step_us};
-	WalspeedStep step = WALSPEED_STEP_DRAIN;
+	WalspeedSkipPhase step = WALSPEED_PHASE_WRITEBACK;
 
 	send_relations(rels, nrels, &watch);
 
@@ -165,7 +165,7 @@ walspeed_persist_sync(const WalspeedNewRel *rels, int nrels, double *step_us)
 			if (!WALSPEED_FAULT(NO_LOAD_SYNC))
 				smgrimmedsync(rels[i].smgr, fork);
 			lap(&watch, step);
-			step = WALSPEED_STEP_SYNC;
+			step = WALSPEED_PHASE_SYNC;
 		}
 	}
 }

@@ -128,10 +128,10 @@ threshold_setting(void)
  * Logging more than the limit would hasten a checkpoint, or push others' pages
  * out of the pool, and no timing of this commit would show that.
  */
-static WalspeedLoad
+static WalspeedSkipWork
 empty_load(void)
 {
-	WalspeedLoad load = {0};
+	WalspeedSkipWork load = {0};
 
 	load.stock_threshold = threshold_setting();
 	load.wal_limit = Min((uint64) max_wal_size_mb * 1024 * 1024 / BLCKSZ, (uint64) NBuffers) / 4;
@@ -142,7 +142,7 @@ int64
 walspeed_skip_break_even_bytes(void)
 {
 	WalspeedCostModel model = fetch_model();
-	WalspeedLoad load = empty_load();
+	WalspeedSkipWork load = empty_load();
 
 	if (!in_force())
 		return -1;
@@ -187,7 +187,7 @@ finish_measurement(XactEvent event, void *arg)
 		/* An asynchronous commit leaves that cost to others, unseen. */
 		if (event == XACT_EVENT_PREPARE || synchronous_commit > SYNCHRONOUS_COMMIT_OFF)
 		{
-			current.outcome.step_us[WALSPEED_STEP_LOG] = (flushed.time_ns - current.synced.time_ns) / 1000.0;
+			current.outcome.step_us[WALSPEED_PHASE_LOG] = (flushed.time_ns - current.synced.time_ns) / 1000.0;
 			current.outcome.delay_us[WALSPEED_BRANCH_LOG] = others_delay_us(&current.synced, &flushed);
 		}
 		walspeed_skip_learn(&model, &current.outcome);
@@ -274,7 +274,7 @@ static void
 plan_by_cost(WalspeedNewRel *rels, int nrels)
 {
 	WalspeedCostModel model = fetch_model();
-	WalspeedLoad load = empty_load();
+	WalspeedSkipWork load = empty_load();
 	uint64		threshold;
 
 	load.bystanders = current.outcome.bystanders;

@@ -54,19 +54,19 @@
 
 typedef struct TermInfo
 {
-	WalspeedStep step;
+	WalspeedSkipPhase step;
 	double		guess_us;		/* for an ordinary SSD */
 } TermInfo;
 
 static const TermInfo terms[WALSPEED_NUM_TERMS] = {
-	[WALSPEED_TERM_WRITE_PAGE] = {WALSPEED_STEP_WRITE, 8},
-	[WALSPEED_TERM_DRAIN_ONCE] = {WALSPEED_STEP_DRAIN, 2000},
-	[WALSPEED_TERM_DRAIN_FILE] = {WALSPEED_STEP_DRAIN, 50},
-	[WALSPEED_TERM_DRAIN_PAGE] = {WALSPEED_STEP_DRAIN, 8},
-	[WALSPEED_TERM_SYNC_FILE] = {WALSPEED_STEP_SYNC, 300},
-	[WALSPEED_TERM_LOG_ONCE] = {WALSPEED_STEP_LOG, 500},
-	[WALSPEED_TERM_LOG_PAGE] = {WALSPEED_STEP_LOG, 20},
-	[WALSPEED_TERM_LOG_READ] = {WALSPEED_STEP_LOG, 5},
+	[WALSPEED_TERM_WRITE_PAGE] = {WALSPEED_PHASE_WRITE, 8},
+	[WALSPEED_TERM_WRITEBACK_ONCE] = {WALSPEED_PHASE_WRITEBACK, 2000},
+	[WALSPEED_TERM_WRITEBACK_FILE] = {WALSPEED_PHASE_WRITEBACK, 50},
+	[WALSPEED_TERM_WRITEBACK_PAGE] = {WALSPEED_PHASE_WRITEBACK, 8},
+	[WALSPEED_TERM_SYNC_FILE] = {WALSPEED_PHASE_SYNC, 300},
+	[WALSPEED_TERM_LOG_ONCE] = {WALSPEED_PHASE_LOG, 500},
+	[WALSPEED_TERM_LOG_PAGE] = {WALSPEED_PHASE_LOG, 20},
+	[WALSPEED_TERM_LOG_READ] = {WALSPEED_PHASE_LOG, 5},
 };
 
 StaticAssertDecl(sizeof(WalspeedCostModel) <= 256, "the model is copied under a spinlock");
@@ -78,9 +78,9 @@ clamp(double value, double low, double high)
 }
 
 static WalspeedBranch
-branch_of(WalspeedStep step)
+branch_of(WalspeedSkipPhase step)
 {
-	return step == WALSPEED_STEP_LOG ? WALSPEED_BRANCH_LOG : WALSPEED_BRANCH_SYNC;
+	return step == WALSPEED_PHASE_LOG ? WALSPEED_BRANCH_LOG : WALSPEED_BRANCH_SYNC;
 }
 
 static double
@@ -90,15 +90,15 @@ quantity(WalspeedTerm term, const WalspeedBulk *bulk)
 	{
 		case WALSPEED_TERM_WRITE_PAGE:
 			return bulk->buffered;
-		case WALSPEED_TERM_DRAIN_ONCE:
+		case WALSPEED_TERM_WRITEBACK_ONCE:
 			return bulk->files > 0;
-		case WALSPEED_TERM_DRAIN_FILE:
+		case WALSPEED_TERM_WRITEBACK_FILE:
 			return bulk->files;
 		case WALSPEED_TERM_SYNC_FILE:
 			return Max(bulk->files, 1) - 1;
 		case WALSPEED_TERM_LOG_ONCE:
 			return 1;			/* the commit record is flushed in any case */
-		case WALSPEED_TERM_DRAIN_PAGE:
+		case WALSPEED_TERM_WRITEBACK_PAGE:
 		case WALSPEED_TERM_LOG_PAGE:
 			return bulk->blocks;
 		case WALSPEED_TERM_LOG_READ:
@@ -132,7 +132,7 @@ walspeed_bulk_add(WalspeedBulk *sum, const WalspeedBulk *bulk)
 }
 
 void
-walspeed_load_add(WalspeedLoad *load, const WalspeedBulk *relation, bool truncated)
+walspeed_load_add(WalspeedSkipWork *load, const WalspeedBulk *relation, bool truncated)
 {
 	Assert(relation->buffered <= relation->blocks);
 	if (truncated)
@@ -143,7 +143,7 @@ walspeed_load_add(WalspeedLoad *load, const WalspeedBulk *relation, bool truncat
 }
 
 double
-walspeed_skip_predict(const WalspeedCostModel *model, WalspeedStep step, const WalspeedBulk *bulk)
+walspeed_skip_predict(const WalspeedCostModel *model, WalspeedSkipPhase step, const WalspeedBulk *bulk)
 {
 	double		time_us = 0;
 
@@ -166,13 +166,13 @@ cost(const WalspeedCostModel *model, WalspeedBranch branch, const WalspeedBulk *
 	time_us *= 1 + bystanders * Max(model->drag[branch], 0);
 	if (branch == WALSPEED_BRANCH_LOG)
 		time_us += DEFERRED_SHARE * bulk->blocks *
-			(price[WALSPEED_TERM_WRITE_PAGE] + price[WALSPEED_TERM_DRAIN_PAGE]);
+			(price[WALSPEED_TERM_WRITE_PAGE] + price[WALSPEED_TERM_WRITEBACK_PAGE]);
 	return time_us;
 }
 
 /* Of the relations that may take either branch, those of classes first to end - 1. */
 static WalspeedBulk
-sum_classes(const WalspeedLoad *load, int first, int end)
+sum_classes(const WalspeedSkipWork *load, int first, int end)
 {
 	WalspeedBulk sum = {0};
 
@@ -183,7 +183,7 @@ sum_classes(const WalspeedLoad *load, int first, int end)
 
 /* Logs one size class after another, from the smallest, and takes the cheapest point. */
 uint64
-walspeed_skip_threshold(const WalspeedCostModel *model, const WalspeedLoad *load)
+walspeed_skip_threshold(const WalspeedCostModel *model, const WalspeedSkipWork *load)
 {
 	uint64		best = 1;
 	double		best_cost = INFINITY;
@@ -215,7 +215,7 @@ walspeed_skip_threshold(const WalspeedCostModel *model, const WalspeedLoad *load
 }
 
 uint64
-walspeed_skip_break_even(const WalspeedCostModel *model, const WalspeedLoad *empty)
+walspeed_skip_break_even(const WalspeedCostModel *model, const WalspeedSkipWork *empty)
 {
 	uint64		logged = 0;
 	uint64		synced = UINT64CONST(1) << (WALSPEED_SIZE_CLASSES - 1);
@@ -224,7 +224,7 @@ walspeed_skip_break_even(const WalspeedCostModel *model, const WalspeedLoad *emp
 	{
 		uint64		blocks = (logged + synced) / 2;
 		WalspeedBulk relation = {.files = 1,.blocks = blocks,.buffered = blocks};
-		WalspeedLoad load = *empty;
+		WalspeedSkipWork load = *empty;
 
 		walspeed_load_add(&load, &relation, false);
 		if (blocks < walspeed_skip_threshold(model, &load))
@@ -245,7 +245,7 @@ scaled(const WalspeedBulk *bulk, double share)
 
 /* A short sample would overprice a long run, whose writes overlap its copying. */
 uint64
-walspeed_skip_trial_blocks(const WalspeedLoad *load)
+walspeed_skip_trial_blocks(const WalspeedSkipWork *load)
 {
 	uint64		blocks = sum_classes(load, 0, WALSPEED_SIZE_CLASSES).blocks;
 
@@ -254,7 +254,7 @@ walspeed_skip_trial_blocks(const WalspeedLoad *load)
 
 /* The most that sampling each branch from the other's relations can add. */
 static double
-trial_cost(const WalspeedCostModel *model, const WalspeedLoad *load, uint64 threshold)
+trial_cost(const WalspeedCostModel *model, const WalspeedSkipWork *load, uint64 threshold)
 {
 	int			cut = pg_leftmost_one_pos64(threshold);
 	WalspeedBulk logged = sum_classes(load, 0, cut);
@@ -267,7 +267,7 @@ trial_cost(const WalspeedCostModel *model, const WalspeedLoad *load, uint64 thre
 }
 
 bool
-walspeed_skip_claim_trial(WalspeedCostModel *model, const WalspeedLoad *load, uint64 threshold)
+walspeed_skip_claim_trial(WalspeedCostModel *model, const WalspeedSkipWork *load, uint64 threshold)
 {
 	WalspeedBulk all = sum_classes(load, 0, WALSPEED_SIZE_CLASSES);
 	uint64		files = Min(all.files, WALSPEED_TRIAL_FILES);
@@ -286,7 +286,7 @@ walspeed_skip_claim_trial(WalspeedCostModel *model, const WalspeedLoad *load, ui
 }
 
 static void
-learn_step(WalspeedCostModel *model, WalspeedStep step, const WalspeedBulk *bulk, double time_us)
+learn_step(WalspeedCostModel *model, WalspeedSkipPhase step, const WalspeedBulk *bulk, double time_us)
 {
 	double		predicted_us = walspeed_skip_predict(model, step, bulk);
 	double		share[WALSPEED_NUM_TERMS] = {0};

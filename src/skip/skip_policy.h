@@ -24,7 +24,7 @@ typedef struct WalspeedBulk
 } WalspeedBulk;
 
 /* What a transaction has to make durable, and in what circumstances. */
-typedef struct WalspeedLoad
+typedef struct WalspeedSkipWork
 {
 	WalspeedBulk truncated;		/* must be synced */
 	WalspeedBulk by_size[WALSPEED_SIZE_CLASSES];
@@ -37,7 +37,7 @@ typedef struct WalspeedLoad
 	uint64		wal_limit;
 
 	double		bystanders;		/* other commits in progress, on average */
-} WalspeedLoad;
+} WalspeedSkipWork;
 
 typedef enum WalspeedBranch
 {
@@ -47,14 +47,14 @@ typedef enum WalspeedBranch
 } WalspeedBranch;
 
 /* The parts of a commit that are timed. */
-typedef enum WalspeedStep
+typedef enum WalspeedSkipPhase
 {
-	WALSPEED_STEP_WRITE,		/* finding dirty buffers and writing them */
-	WALSPEED_STEP_DRAIN,		/* starting write-back, and the first fsync */
-	WALSPEED_STEP_SYNC,			/* the other fsyncs */
-	WALSPEED_STEP_LOG,			/* logging pages, and the commit's flush */
+	WALSPEED_PHASE_WRITE,		/* finding dirty buffers and writing them */
+	WALSPEED_PHASE_WRITEBACK,		/* starting write-back, and the first fsync */
+	WALSPEED_PHASE_SYNC,			/* the other fsyncs */
+	WALSPEED_PHASE_LOG,			/* logging pages, and the commit's flush */
 	WALSPEED_NUM_STEPS,
-} WalspeedStep;
+} WalspeedSkipPhase;
 
 /* What a commit did, and what that took. */
 typedef struct WalspeedOutcome
@@ -70,9 +70,9 @@ typedef struct WalspeedOutcome
 typedef enum WalspeedTerm
 {
 	WALSPEED_TERM_WRITE_PAGE,
-	WALSPEED_TERM_DRAIN_ONCE,
-	WALSPEED_TERM_DRAIN_FILE,
-	WALSPEED_TERM_DRAIN_PAGE,
+	WALSPEED_TERM_WRITEBACK_ONCE,
+	WALSPEED_TERM_WRITEBACK_FILE,
+	WALSPEED_TERM_WRITEBACK_PAGE,
 	WALSPEED_TERM_SYNC_FILE,
 	WALSPEED_TERM_LOG_ONCE,
 	WALSPEED_TERM_LOG_PAGE,
@@ -96,22 +96,22 @@ typedef struct WalspeedCostModel
 extern void walspeed_skip_model_init(WalspeedCostModel *model);
 
 extern void walspeed_bulk_add(WalspeedBulk *sum, const WalspeedBulk *bulk);
-extern void walspeed_load_add(WalspeedLoad *load, const WalspeedBulk *relation, bool truncated);
+extern void walspeed_load_add(WalspeedSkipWork *load, const WalspeedBulk *relation, bool truncated);
 
 /* Relations of fewer blocks than the result are to be logged, unless truncated. */
-extern uint64 walspeed_skip_threshold(const WalspeedCostModel *model, const WalspeedLoad *load);
+extern uint64 walspeed_skip_threshold(const WalspeedCostModel *model, const WalspeedSkipWork *load);
 
 /* The fewest blocks at which one file, all in buffers, is synced if added to this load. */
-extern uint64 walspeed_skip_break_even(const WalspeedCostModel *model, const WalspeedLoad *empty);
+extern uint64 walspeed_skip_break_even(const WalspeedCostModel *model, const WalspeedSkipWork *empty);
 
 /* The most that a trial of this load may log. */
-extern uint64 walspeed_skip_trial_blocks(const WalspeedLoad *load);
+extern uint64 walspeed_skip_trial_blocks(const WalspeedSkipWork *load);
 
 /* Should this commit also try a sample of the other branch? If so, it is charged for. */
-extern bool walspeed_skip_claim_trial(WalspeedCostModel *model, const WalspeedLoad *load,
+extern bool walspeed_skip_claim_trial(WalspeedCostModel *model, const WalspeedSkipWork *load,
 									  uint64 threshold);
 
-extern double walspeed_skip_predict(const WalspeedCostModel *model, WalspeedStep step,
+extern double walspeed_skip_predict(const WalspeedCostModel *model, WalspeedSkipPhase step,
 									const WalspeedBulk *bulk);
 extern void walspeed_skip_learn(WalspeedCostModel *model, const WalspeedOutcome *outcome);
 

@@ -19,10 +19,10 @@ any_model(void)
 	return model;
 }
 
-static WalspeedLoad
+static WalspeedCommitters
 any_load(void)
 {
-	WalspeedLoad load = {.waiting = draw(1, 500),.writing = draw(0, 500),.returning = draw(0, 500)};
+	WalspeedCommitters load = {.waiting = draw(1, 500),.writing = draw(0, 500),.returning = draw(0, 500)};
 
 	return load;
 }
@@ -40,7 +40,7 @@ test_a_group_that_expects_nobody_does_not_wait(void **state)
 	for (int i = 0; i < TRIALS; i++)
 	{
 		WalspeedModel model = any_model();
-		WalspeedLoad load = any_load();
+		WalspeedCommitters load = any_load();
 
 		load.returning = 0;
 		assert_true(walspeed_group_is_complete(&model, load));
@@ -53,7 +53,7 @@ test_waiting_ends_by_the_horizon(void **state)
 	for (int i = 0; i < TRIALS; i++)
 	{
 		WalspeedModel model = any_model();
-		WalspeedLoad load = any_load();
+		WalspeedCommitters load = any_load();
 		int64		horizon_ns = walspeed_group_horizon_ns(&model, load);
 		int64		waited_ns = draw(0, 2 * horizon_ns);
 		int64		patience_ns = walspeed_group_patience_ns(&model, load, waited_ns, draw(0, waited_ns));
@@ -66,8 +66,8 @@ static void
 test_many_wait_less_for_one_than_one_for_many(void **state)
 {
 	WalspeedModel model = {.cpus = 8,.alone_ns = NS_PER_MS};
-	WalspeedLoad many = {.waiting = 15,.returning = 1};
-	WalspeedLoad one = {.waiting = 1,.returning = 15};
+	WalspeedCommitters many = {.waiting = 15,.returning = 1};
+	WalspeedCommitters one = {.waiting = 1,.returning = 15};
 
 	assert_true(4 * walspeed_group_patience_ns(&model, many, 0, 0) <
 				walspeed_group_patience_ns(&model, one, 0, 0));

@@ -56,7 +56,7 @@ tables(uint64 count, uint64 blocks)
 }
 
 static void
-add_tables(WalspeedLoad *load, uint64 count, uint64 blocks, bool truncated)
+add_tables(WalspeedSkipWork *load, uint64 count, uint64 blocks, bool truncated)
 {
 	WalspeedBulk one = tables(1, blocks);
 
@@ -64,17 +64,17 @@ add_tables(WalspeedLoad *load, uint64 count, uint64 blocks, bool truncated)
 		walspeed_load_add(load, &one, truncated);
 }
 
-static WalspeedLoad
+static WalspeedSkipWork
 load_of(uint64 count, uint64 blocks)
 {
-	WalspeedLoad load = {.stock_threshold = STOCK_THRESHOLD,.wal_limit = NO_LIMIT};
+	WalspeedSkipWork load = {.stock_threshold = STOCK_THRESHOLD,.wal_limit = NO_LIMIT};
 
 	add_tables(&load, count, blocks, false);
 	return load;
 }
 
 static bool
-logs(const WalspeedCostModel *model, const WalspeedLoad *load, uint64 blocks)
+logs(const WalspeedCostModel *model, const WalspeedSkipWork *load, uint64 blocks)
 {
 	return blocks < walspeed_skip_threshold(model, load);
 }
@@ -86,7 +86,7 @@ run(const Machine * machine, WalspeedBulk logged, WalspeedBulk synced, double no
 
 	for (int step = 0; step < WALSPEED_NUM_STEPS; step++)
 		outcome.step_us[step] = draw_factor(noise) *
-			walspeed_skip_predict(machine, step, step == WALSPEED_STEP_LOG ? &logged : &synced);
+			walspeed_skip_predict(machine, step, step == WALSPEED_PHASE_LOG ? &logged : &synced);
 	return outcome;
 }
 
@@ -112,7 +112,7 @@ best_us(const Machine * machine, uint64 count, uint64 blocks)
 static double
 commit(WalspeedCostModel *model, const Machine * machine, uint64 count, uint64 blocks, double noise)
 {
-	WalspeedLoad load = load_of(count, blocks);
+	WalspeedSkipWork load = load_of(count, blocks);
 	uint64		threshold = walspeed_skip_threshold(model, &load);
 	uint64		synced = blocks < threshold ? 0 : count;
 	uint64		sample = 0;
@@ -134,7 +134,7 @@ static void
 test_guesses_log_small_relations_and_sync_large_ones(void **state)
 {
 	WalspeedCostModel model = fresh_model();
-	WalspeedLoad load = load_of(3, 1);
+	WalspeedSkipWork load = load_of(3, 1);
 
 	add_tables(&load, 1, 8192, false);
 	assert_true(logs(&model, &load, 1));
@@ -145,8 +145,8 @@ static void
 test_relations_share_the_cost_of_the_first_sync(void **state)
 {
 	WalspeedCostModel model = fresh_model();
-	WalspeedLoad lone = load_of(1, 100);
-	WalspeedLoad many = load_of(100, 100);
+	WalspeedSkipWork lone = load_of(1, 100);
+	WalspeedSkipWork many = load_of(100, 100);
 
 	assert_true(logs(&model, &lone, 100));
 	assert_false(logs(&model, &many, 100));
@@ -158,7 +158,7 @@ static void
 test_empty_relations_are_left_alone(void **state)
 {
 	WalspeedCostModel model = fresh_model();
-	WalspeedLoad load = load_of(5, 0);
+	WalspeedSkipWork load = load_of(5, 0);
 
 	assert_true(logs(&model, &load, 0));
 	assert_false(walspeed_skip_claim_trial(&model, &load, 1));
@@ -170,7 +170,7 @@ test_no_more_than_the_limit_is_logged_beyond_stock(void **state)
 	for (int trial = 0; trial < TRIALS / 10; trial++)
 	{
 		Machine		model = draw_machine(1000);
-		WalspeedLoad load = load_of(0, 0);
+		WalspeedSkipWork load = load_of(0, 0);
 		uint64		sizes[8];
 		uint64		threshold;
 		uint64		logged = 0;
@@ -195,7 +195,7 @@ test_break_even_divides_lone_relations(void **state)
 	for (int trial = 0; trial < TRIALS / 100; trial++)
 	{
 		Machine		model = draw_machine(100);
-		WalspeedLoad empty = load_of(0, 0);
+		WalspeedSkipWork empty = load_of(0, 0);
 		uint64		break_even;
 
 		empty.wal_limit = draw(0, 40000);
@@ -203,7 +203,7 @@ test_break_even_divides_lone_relations(void **state)
 		for (int i = 0; i < 20; i++)
 		{
 			uint64		blocks = i < 2 ? break_even - i : draw(0, 3 * break_even);
-			WalspeedLoad load = empty;
+			WalspeedSkipWork load = empty;
 
 			add_tables(&load, 1, blocks, false);
 			assert_int_equal(logs(&model, &load, blocks), blocks < break_even);
@@ -256,14 +256,14 @@ test_trials_notice_a_branch_that_has_become_quicker(void **state)
 {
 	Machine		machine = fresh_model();
 	WalspeedCostModel model = fresh_model();
-	WalspeedLoad load = load_of(1, 400);
+	WalspeedSkipWork load = load_of(1, 400);
 
-	machine.price_us[WALSPEED_TERM_DRAIN_ONCE] = 50000;
+	machine.price_us[WALSPEED_TERM_WRITEBACK_ONCE] = 50000;
 	for (int i = 0; i < 20; i++)
 		commit(&model, &machine, 1, 400, 1.3);
 	assert_true(logs(&model, &load, 400));
 
-	machine.price_us[WALSPEED_TERM_DRAIN_ONCE] = 100;
+	machine.price_us[WALSPEED_TERM_WRITEBACK_ONCE] = 100;
 	for (int i = 0; i < 2000; i++)
 		commit(&model, &machine, 1, 400, 1.3);
 	assert_false(logs(&model, &load, 400));
@@ -274,12 +274,12 @@ test_one_stall_does_not_undo_many_timings(void **state)
 {
 	Machine		machine = fresh_model();
 	WalspeedCostModel model = fresh_model();
-	WalspeedLoad load = load_of(1, 4);
+	WalspeedSkipWork load = load_of(1, 4);
 	WalspeedOutcome stall = run(&machine, tables(1, 4), tables(0, 0), 1);
 
 	for (int i = 0; i < 500; i++)
 		commit(&model, &machine, 1, 4, 1.3);
-	stall.step_us[WALSPEED_STEP_LOG] = 10e6;
+	stall.step_us[WALSPEED_PHASE_LOG] = 10e6;
 	walspeed_skip_learn(&model, &stall);
 	assert_true(logs(&model, &load, 4));
 }
@@ -317,7 +317,7 @@ test_delay_to_other_commits_counts_as_measured(void **state)
 {
 	Machine		machine = fresh_model();
 	WalspeedCostModel model = fresh_model();
-	WalspeedLoad load = load_of(1, 100);
+	WalspeedSkipWork load = load_of(1, 100);
 	WalspeedOutcome outcome = run(&machine, tables(1, 100), tables(1, 100), 1);
 
 	load.bystanders = outcome.bystanders = 2;
@@ -325,7 +325,7 @@ test_delay_to_other_commits_counts_as_measured(void **state)
 		walspeed_skip_learn(&model, &outcome);
 	assert_true(logs(&model, &load, 100));
 
-	outcome.delay_us[WALSPEED_BRANCH_LOG] = 5 * outcome.step_us[WALSPEED_STEP_LOG];
+	outcome.delay_us[WALSPEED_BRANCH_LOG] = 5 * outcome.step_us[WALSPEED_PHASE_LOG];
 	for (int i = 0; i < 30; i++)
 		walspeed_skip_learn(&model, &outcome);
 	assert_false(logs(&model, &load, 100));

@@ -89,7 +89,7 @@ test_no_write_in_flight_proves_more_than_was_durable(void **state)
 	{
 		uint32		segment_size = WalSegMinSize << draw(0, 10);
 		XLogRecPtr	durable = (XLogRecPtr) draw(0, 1 << 30) * MAXIMUM_ALIGNOF;
-		XLogRecPtr	by_engine = durable + draw(0, WALSPEED_WRITE_WINDOW);
+		XLogRecPtr	by_engine = durable + draw(0, WALSPEED_MAX_WRITE_AHEAD);
 		XLogRecPtr	by_stock = durable + draw(0, segment_size - durable % segment_size - 1);
 
 		assert_true(walspeed_durable_before_page(by_engine - by_engine % XLOG_BLCKSZ, segment_size) <= durable);
@@ -100,7 +100,7 @@ test_no_write_in_flight_proves_more_than_was_durable(void **state)
 static void
 test_a_page_beyond_both_writers_reach_proves_damage(void **state)
 {
-	XLogRecPtr	past_window = END_PAGE + WALSPEED_WRITE_WINDOW + XLOG_BLCKSZ;
+	XLogRecPtr	past_window = END_PAGE + WALSPEED_MAX_WRITE_AHEAD + XLOG_BLCKSZ;
 
 	assert_true(walspeed_durable_before_page(past_window, WalSegMinSize) > wal.end);
 	assert_true(walspeed_durable_before_page(past_window, WalSegMaxSize) <= wal.end);

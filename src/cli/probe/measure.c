@@ -199,7 +199,7 @@ measure_stores(const Session *session, WalspeedMedium medium)
 		if (medium == WALSPEED_MEDIUM_PMEM)
 		{
 			walspeed_pmem_flush(&mapping, start, STORE_BYTES);
-			walspeed_pmem_fence();
+			walspeed_pmem_store_fence();
 		}
 		else if (msync(mapping.base, (count + 1) * STORE_BYTES, MS_SYNC) != 0)
 			error = errno;

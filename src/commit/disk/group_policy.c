@@ -56,7 +56,7 @@ device_overlaps(const WalspeedModel *model)
 }
 
 static int
-clients(WalspeedLoad load)
+clients(WalspeedCommitters load)
 {
 	return load.waiting + load.writing + load.returning;
 }
@@ -88,7 +88,7 @@ walspeed_model_observe(WalspeedModel *model, int64 elapsed_ns, bool overlapped)
  * write; and while clients queue for a processor, it costs nobody anything.
  */
 int64
-walspeed_group_horizon_ns(const WalspeedModel *model, WalspeedLoad load)
+walspeed_group_horizon_ns(const WalspeedModel *model, WalspeedCommitters load)
 {
 	return model->alone_ns + round_ns(model, clients(load));
 }
@@ -107,7 +107,7 @@ walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 horizon_ns)
 
 /* Is there nobody left that the group should wait for? */
 bool
-walspeed_group_is_complete(const WalspeedModel *model, WalspeedLoad load)
+walspeed_group_is_complete(const WalspeedModel *model, WalspeedCommitters load)
 {
 	/*
 	 * Two large groups can take turns, one at the device and one at the
@@ -125,7 +125,7 @@ walspeed_group_is_complete(const WalspeedModel *model, WalspeedLoad load)
  * or release, and at the horizon in any case.
  */
 int64
-walspeed_group_patience_ns(const WalspeedModel *model, WalspeedLoad load,
+walspeed_group_patience_ns(const WalspeedModel *model, WalspeedCommitters load,
 						   int64 since_start_ns, int64 since_news_ns)
 {
 	int64		horizon_ns = walspeed_group_horizon_ns(model, load);
@@ -145,7 +145,7 @@ walspeed_model_overlap_pays(const WalspeedModel *model)
 
 /* Is the group worth a write of its own, if padding keeps that from delaying others? */
 bool
-walspeed_group_may_go_early(WalspeedLoad load)
+walspeed_group_may_go_early(WalspeedCommitters load)
 {
 	return load.waiting * MAX_GROUPS >= clients(load);
 }

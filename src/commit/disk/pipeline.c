@@ -47,7 +47,7 @@ wake(WalspeedWakeups wakeups)
 }
 
 static void
-do_sleep(const WalspeedStep *step)
+do_sleep(const WalspeedBatchAction *step)
 {
 	bool		gathering = step->timeout_ns > 0;
 
@@ -59,7 +59,7 @@ do_sleep(const WalspeedStep *step)
 }
 
 static void
-do_pad(WalspeedRequest *request, const WalspeedStep *step)
+do_pad(WalspeedRequest *request, const WalspeedBatchAction *step)
 {
 	uint32		size;
 	XLogRecPtr	boundary = walspeed_xlog_pad(request->block_size, step->max_padding,
@@ -76,7 +76,7 @@ do_pad(WalspeedRequest *request, const WalspeedStep *step)
 }
 
 static void
-do_write(const WalspeedStep *step)
+do_write(const WalspeedBatchAction *step)
 {
 	const WalspeedWrite *write = &step->write;
 	bool		ends_segment = write->wal_end % wal_segment_size == 0;
@@ -96,9 +96,9 @@ do_write(const WalspeedStep *step)
 
 	if (ends_segment)
 	{
-		WalspeedStep wait;
+		WalspeedBatchAction wait;
 
-		while ((wait = walspeed_schedule_await_head(step->ticket)).kind == WALSPEED_STEP_SLEEP)
+		while ((wait = walspeed_schedule_await_head(step->ticket)).kind == WALSPEED_BATCH_DO_SLEEP)
 			do_sleep(&wait);
 		walspeed_xlog_finish_segment(write->from / wal_segment_size, write->tli);
 	}
@@ -131,13 +131,13 @@ serve(WalspeedRequest *request)
 	request->may_overlap = request->is_commit && may_overlap(request->method);
 	do
 	{
-		WalspeedStep step = walspeed_schedule_next(request, walspeed_now_ns());
+		WalspeedBatchAction step = walspeed_schedule_next(request, walspeed_now_ns());
 
-		if (step.kind == WALSPEED_STEP_SLEEP)
+		if (step.kind == WALSPEED_BATCH_DO_SLEEP)
 			do_sleep(&step);
-		else if (step.kind == WALSPEED_STEP_PAD)
+		else if (step.kind == WALSPEED_BATCH_DO_PAD)
 			do_pad(request, &step);
-		else if (step.kind == WALSPEED_STEP_WRITE)
+		else if (step.kind == WALSPEED_BATCH_DO_WRITE)
 		{
 			do_write(&step);
 			wrote = true;

@@ -23,7 +23,7 @@
 #define MAX_BATCH_BYTES (2 * 1024 * 1024)
 #define NUM_SLOTS (2 * WALSPEED_MAX_BATCHES)
 
-StaticAssertDecl(WALSPEED_MAX_BATCHES * MAX_BATCH_BYTES <= WALSPEED_WRITE_WINDOW,
+StaticAssertDecl(WALSPEED_MAX_BATCHES * MAX_BATCH_BYTES <= WALSPEED_MAX_WRITE_AHEAD,
 				 "the batches in flight must fit in the write window");
 
 /* What a commit zeroes ahead itself, when the WAL writer has not. */
@@ -122,10 +122,10 @@ walspeed_schedule_arm(XLogRecPtr end, TimeLineID tli)
 
 /* ---- Who is where ---- */
 
-static WalspeedLoad
+static WalspeedCommitters
 current_load(void)
 {
-	WalspeedLoad load = {.waiting = batch_of(queue->open)->members,.returning = queue->returning};
+	WalspeedCommitters load = {.waiting = batch_of(queue->open)->members,.returning = queue->returning};
 
 	for (uint64 ticket = queue->head; ticket < queue->open; ticket++)
 		load.writing += batch_of(ticket)->members;
@@ -150,7 +150,7 @@ note_return(uint64 ticket)
 static void
 arrive(WalspeedRequest *request, int64 now_ns)
 {
-	WalspeedLoad load = current_load();
+	WalspeedCommitters load = current_load();
 	int64		horizon_ns = walspeed_group_horizon_ns(&queue->model, load);
 
 	note_return(last_ticket);
@@ -195,11 +195,11 @@ join(WalspeedRequest *request, uint64 ticket)
 		batch->end = Max(batch->end, request->target);
 }
 
-static WalspeedStep
+static WalspeedBatchAction
 sleep_on(uint64 ticket, int64 timeout_ns)
 {
 	Batch	   *batch = batch_of(ticket);
-	WalspeedStep step = {.kind = WALSPEED_STEP_SLEEP,.futex = &batch->futex,.timeout_ns = timeout_ns};
+	WalspeedBatchAction step = {.kind = WALSPEED_BATCH_DO_SLEEP,.futex = &batch->futex,.timeout_ns = timeout_ns};
 
 	step.seen = pg_atomic_read_u32(&batch->futex);
 	batch->has_sleepers = true;
@@ -260,7 +260,7 @@ wants_overlap(const WalspeedRequest *request, int64 now_ns)
  * where batches overlap the WAL writer is asked to put them there first.
  */
 static void
-plan_zeros(WalspeedStep *step, bool overlapping)
+plan_zeros(WalspeedBatchAction *step, bool overlapping)
 {
 	WalspeedWrite *write = &step->write;
 	XLogRecPtr	page_end = walspeed_round_up(write->wal_end, XLOG_BLCKSZ);
@@ -278,12 +278,12 @@ plan_zeros(WalspeedStep *step, bool overlapping)
 		step->wake_walwriter = queue->zeroing_wanted = true;
 }
 
-static WalspeedStep
+static WalspeedBatchAction
 claim(const WalspeedRequest *request, XLogRecPtr end, int64 now_ns)
 {
 	Batch	   *batch = batch_of(queue->open);
 	Batch	   *next = batch_of(queue->open + 1);
-	WalspeedStep step = {.kind = WALSPEED_STEP_WRITE,.ticket = queue->open,.futex = &batch->futex};
+	WalspeedBatchAction step = {.kind = WALSPEED_BATCH_DO_WRITE,.ticket = queue->open,.futex = &batch->futex};
 
 	end = Min(end, batch_limit());
 	Assert(end > queue->claimed);
@@ -319,7 +319,7 @@ claim(const WalspeedRequest *request, XLogRecPtr end, int64 now_ns)
 
 /* Is a block boundary within the padding that is allowed? If so, fills in the step. */
 static bool
-plan_padding(WalspeedRequest *request, Batch *batch, WalspeedStep *step)
+plan_padding(WalspeedRequest *request, Batch *batch, WalspeedBatchAction *step)
 {
 	int			size = walspeed_padding_size(batch->end, request->block_size);
 	XLogRecPtr	limit = Min(Min(queue->zeroed_upto, batch_limit()), batch->end + WALSPEED_RIDE_ALONG_BYTES);
@@ -336,7 +336,7 @@ plan_padding(WalspeedRequest *request, Batch *batch, WalspeedStep *step)
 
 	request->padded_at = batch->end;
 	batch->being_padded = true;
-	step->kind = WALSPEED_STEP_PAD;
+	step->kind = WALSPEED_BATCH_DO_PAD;
 	step->ticket = queue->open;
 	step->max_padding = queue->padding_credit;
 	step->padding_limit = limit;
@@ -344,14 +344,14 @@ plan_padding(WalspeedRequest *request, Batch *batch, WalspeedStep *step)
 }
 
 /* A commit is in the open batch, and nothing in flight stands in its way. */
-static WalspeedStep
+static WalspeedBatchAction
 decide_for_group(WalspeedRequest *request, Batch *batch, int64 now_ns)
 {
-	WalspeedLoad load = current_load();
+	WalspeedCommitters load = current_load();
 	bool		tuned = request->fixed_delay_ns < 0;
 	bool		complete = tuned && walspeed_group_is_complete(&queue->model, load);
 	int64		patience_ns = 0;
-	WalspeedStep step = {0};
+	WalspeedBatchAction step = {0};
 
 	if (batch->gather_start_ns == 0)
 		batch->gather_start_ns = now_ns;
@@ -385,7 +385,7 @@ decide_for_group(WalspeedRequest *request, Batch *batch, int64 now_ns)
 	return sleep_on(queue->open, patience_ns);
 }
 
-static WalspeedStep
+static WalspeedBatchAction
 decide(WalspeedRequest *request, int64 now_ns)
 {
 	Batch	   *batch = batch_of(queue->open);
@@ -427,10 +427,10 @@ decide(WalspeedRequest *request, int64 now_ns)
 	return decide_for_group(request, batch, now_ns);
 }
 
-WalspeedStep
+WalspeedBatchAction
 walspeed_schedule_next(WalspeedRequest *request, int64 now_ns)
 {
-	WalspeedStep step = {.kind = WALSPEED_STEP_NONE};
+	WalspeedBatchAction step = {.kind = WALSPEED_BATCH_DO_NONE};
 
 	SpinLockAcquire(&queue->lock);
 	if (request->is_commit && !request->arrived)
@@ -445,7 +445,7 @@ walspeed_schedule_next(WalspeedRequest *request, int64 now_ns)
 
 /* All insertions below the boundary, if there is one, have finished. */
 void
-walspeed_schedule_padded(WalspeedRequest *request, const WalspeedStep *step,
+walspeed_schedule_padded(WalspeedRequest *request, const WalspeedBatchAction *step,
 						 XLogRecPtr boundary, uint32 size)
 {
 	request->padded_to = boundary;
@@ -457,10 +457,10 @@ walspeed_schedule_padded(WalspeedRequest *request, const WalspeedStep *step,
 }
 
 /* Returns a sleep, until every earlier batch has retired. */
-WalspeedStep
+WalspeedBatchAction
 walspeed_schedule_await_head(uint64 ticket)
 {
-	WalspeedStep step = {.kind = WALSPEED_STEP_NONE};
+	WalspeedBatchAction step = {.kind = WALSPEED_BATCH_DO_NONE};
 
 	SpinLockAcquire(&queue->lock);
 	if (queue->head < ticket)
@@ -471,7 +471,7 @@ walspeed_schedule_await_head(uint64 ticket)
 
 /* Marks a batch durable, and retires the durable prefix. */
 WalspeedWakeups
-walspeed_schedule_written(const WalspeedStep *step, int64 elapsed_ns, int64 now_ns)
+walspeed_schedule_written(const WalspeedBatchAction *step, int64 elapsed_ns, int64 now_ns)
 {
 	WalspeedWakeups wakeups = {0};
 	Batch	   *batch = batch_of(step->ticket);

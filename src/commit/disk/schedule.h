@@ -21,7 +21,7 @@
  *    land last, and erase an acknowledged commit.
  * 3. A page is zeroed by its first write, or before it, so that zeros follow the
  *    last record, and not what a recycled segment held.
- * 4. The batches in flight fit in WALSPEED_WRITE_WINDOW.
+ * 4. The batches in flight fit in WALSPEED_MAX_WRITE_AHEAD.
  *
  * And one keeps it from deadlock: an inserter that needs a buffer waits only for
  * writes that are under way, whose writers wait for no inserter.
@@ -64,13 +64,13 @@ typedef struct WalspeedRequest
 
 typedef enum WalspeedStepKind
 {
-	WALSPEED_STEP_NONE,
-	WALSPEED_STEP_SLEEP,
-	WALSPEED_STEP_PAD,			/* then call walspeed_schedule_padded() */
-	WALSPEED_STEP_WRITE,		/* then call walspeed_schedule_written() */
+	WALSPEED_BATCH_DO_NONE,
+	WALSPEED_BATCH_DO_SLEEP,
+	WALSPEED_BATCH_DO_PAD,			/* then call walspeed_schedule_padded() */
+	WALSPEED_BATCH_DO_WRITE,		/* then call walspeed_schedule_written() */
 } WalspeedStepKind;
 
-typedef struct WalspeedStep
+typedef struct WalspeedBatchAction
 {
 	WalspeedStepKind kind;
 	uint64		ticket;
@@ -89,7 +89,7 @@ typedef struct WalspeedStep
 	bool		overlapped;
 	bool		wake_members;	/* some need more than the batch could take */
 	bool		wake_walwriter; /* to zero ahead */
-} WalspeedStep;
+} WalspeedBatchAction;
 
 /* The futexes to wake after a write. */
 typedef struct WalspeedWakeups
@@ -105,11 +105,11 @@ extern Size walspeed_schedule_shmem_size(void);
 extern void walspeed_schedule_shmem_init(void);
 extern void walspeed_schedule_arm(XLogRecPtr end, TimeLineID tli);
 
-extern WalspeedStep walspeed_schedule_next(WalspeedRequest *request, int64 now_ns);
-extern void walspeed_schedule_padded(WalspeedRequest *request, const WalspeedStep *step,
+extern WalspeedBatchAction walspeed_schedule_next(WalspeedRequest *request, int64 now_ns);
+extern void walspeed_schedule_padded(WalspeedRequest *request, const WalspeedBatchAction *step,
 									 XLogRecPtr boundary, uint32 size);
-extern WalspeedStep walspeed_schedule_await_head(uint64 ticket);
-extern WalspeedWakeups walspeed_schedule_written(const WalspeedStep *step,
+extern WalspeedBatchAction walspeed_schedule_await_head(uint64 ticket);
+extern WalspeedWakeups walspeed_schedule_written(const WalspeedBatchAction *step,
 												 int64 elapsed_ns, int64 now_ns);
 extern void walspeed_schedule_committed(const WalspeedRequest *request, int64 now_ns);
 

@@ -9,7 +9,7 @@
  *
  * A store may become durable at any time, in any order. Recovery copes because
  * prepare.c has zeroed the space, and no store is made more than
- * WALSPEED_WRITE_WINDOW past the durable position, which the next start erases.
+ * WALSPEED_MAX_WRITE_AHEAD past the durable position, which the next start erases.
  *
  *-------------------------------------------------------------------------
  */
@@ -52,7 +52,7 @@ typedef struct MappedShared
 static bool map_segment(WalspeedMapping *mapping, uint64 start);
 
 static MappedShared *shared;
-static WalspeedWindows segments = {.map = map_segment};
+static WalspeedMapCache segments = {.map = map_segment};
 static XLogRecPtr entered_page; /* the last that this process inserted into */
 
 static Size
@@ -168,7 +168,7 @@ persist(const WalspeedMapping *mapping, char *start, XLogRecPtr from, XLogRecPtr
 		if (!WALSPEED_FAULT(NO_FLUSH))
 			walspeed_pmem_flush(mapping, start + skipped, upto - from - skipped);
 		if (!WALSPEED_FAULT(NO_STORE_FENCE))
-			walspeed_pmem_fence();
+			walspeed_pmem_store_fence();
 	}
 	else if (enableFsync && !WALSPEED_FAULT(NO_FLUSH))
 	{
@@ -196,7 +196,7 @@ advance(XLogRecPtr from, XLogRecPtr target)
 	XLogRecPtr	upto = Min(target, walspeed_unit_end(from, wal_segment_size));
 	bool		ends_segment = upto % wal_segment_size == 0;
 	const WalspeedMapping *mapping;
-	char	   *start = walspeed_windows_at(&segments, from, &mapping);
+	char	   *start = walspeed_map_cache_at(&segments, from, &mapping);
 	bool		locks;
 
 	if (start == NULL)
@@ -258,9 +258,9 @@ make_room(XLogRecPtr page, XLogRecPtr progress)
 {
 	walspeed_xlog_advertise(progress);
 	walspeed_prepare_through(page);
-	if (page + XLOG_BLCKSZ > walspeed_xlog_flushed() + WALSPEED_WRITE_WINDOW)
+	if (page + XLOG_BLCKSZ > walspeed_xlog_flushed() + WALSPEED_MAX_WRITE_AHEAD)
 	{
-		walspeed_write(page - WALSPEED_WRITE_WINDOW / 2);
+		walspeed_engine_write(page - WALSPEED_MAX_WRITE_AHEAD / 2);
 		WalSndWakeupProcessRequests(true, true);
 	}
 }
@@ -281,7 +281,7 @@ mapped_insert_ptr(XLogRecPtr ptr)
 		 */
 		owns_header = ptr - page <= (page % wal_segment_size == 0 ? SizeOfXLogLongPHD : SizeOfXLogShortPHD);
 		if (page >= walspeed_prepared_upto() ||
-			page + XLOG_BLCKSZ > walspeed_xlog_flushed() + WALSPEED_WRITE_WINDOW)
+			page + XLOG_BLCKSZ > walspeed_xlog_flushed() + WALSPEED_MAX_WRITE_AHEAD)
 			make_room(page, owns_header ? page : ptr);
 
 		/* No store may overtake the zeroing that we have just learnt of. */
@@ -289,7 +289,7 @@ mapped_insert_ptr(XLogRecPtr ptr)
 		entered_page = page;
 	}
 
-	if ((address = walspeed_windows_at(&segments, ptr, &mapping)) == NULL)
+	if ((address = walspeed_map_cache_at(&segments, ptr, &mapping)) == NULL)
 		fail("map", ptr);
 	if (owns_header)
 		walspeed_xlog_stamp_page(address - (ptr - page), page);
@@ -303,11 +303,11 @@ mapped_look_ahead(void)
 	XLogRecPtr	here = Max(flushed, entered_page);
 	XLogRecPtr	prepared = walspeed_prepared_upto();
 
-	walspeed_windows_close_below(&segments, flushed);
+	walspeed_map_cache_close_below(&segments, flushed);
 	if (here < prepared)
-		walspeed_windows_warm(&segments, here);
+		walspeed_map_cache_warm(&segments, here);
 	if (here + WALSPEED_LOOK_AHEAD_BYTES < prepared)
-		walspeed_windows_warm(&segments, here + WALSPEED_LOOK_AHEAD_BYTES);
+		walspeed_map_cache_warm(&segments, here + WALSPEED_LOOK_AHEAD_BYTES);
 }
 
 const WalspeedEngine walspeed_mapped_engine = {

@@ -163,7 +163,7 @@ write_frame(WalspeedRingCursor end)
 	XLogRecPtr	durable = walspeed_ring->durable.lsn;
 	uint64		ticket = queue->next++;
 	uint64		in_flight = queue->next - queue->oldest;
-	char	   *payload = walspeed_store_payload();
+	char	   *payload = walspeed_ring_store_payload();
 
 	queue->claimed = flight_of(ticket)->end = end;
 	flight_of(ticket)->written = false;
@@ -179,7 +179,7 @@ write_frame(WalspeedRingCursor end)
 		memcpy(payload + (lsn - at.lsn), wal, size);
 		lsn += size;
 	}
-	walspeed_store_write(at, end.lsn - at.lsn, durable);
+	walspeed_ring_store_write(at, end.lsn - at.lsn, durable);
 	retire(ticket);
 
 	if (in_flight > 1)

@@ -209,7 +209,7 @@ replay_fenced_ring(const ControlFileData *control)
 
 	require(walspeed_fence_read(&fence, &problem) &&
 			walspeed_ring_locate(&ring, &fence, NULL, &search, &problem) &&
-			walspeed_ring_replay(&ring, control, &end, &owned, &problem));
+			walspeed_ring_drain_offline(&ring, control, &end, &owned, &problem));
 	close(ring.fd);
 	ereport(LOG,
 			errmsg("walspeed: drained ring \"%s\" from %X/%X to %X/%X",

@@ -220,7 +220,7 @@ begin_copy(WalspeedRingCursor from, WalspeedRingCursor limit, bool syncs)
 	Copy		copy = {.cursor = from,.syncs = syncs,.fd = -1};
 
 	Assert(CritSectionCount > 0);
-	copy.reader.fd = walspeed_store_fd();
+	copy.reader.fd = walspeed_ring_store_fd();
 	copy.reader.header = &walspeed_ring->header;
 	copy.reader.limit = limit.position;
 	return copy;
@@ -234,7 +234,7 @@ drain_once(void)
 	WalspeedRingCursor durable;
 	Copy		copy;
 
-	if (!walspeed_store_cursors(&drained, &durable) || drained.position == durable.position)
+	if (!walspeed_ring_store_cursors(&drained, &durable) || drained.position == durable.position)
 		return;
 
 	START_CRIT_SECTION();
@@ -253,7 +253,7 @@ drain_once(void)
 	/* Before the release, which is what lets a checkpoint recycle them. */
 	for (XLogSegNo segno = drained.lsn / wal_segment_size; segno < copy.cursor.lsn / wal_segment_size; segno++)
 		walspeed_xlog_finish_segment(segno, walspeed_ring->header.tli);
-	walspeed_store_release(copy.cursor, copy.anchor);
+	walspeed_ring_store_release(copy.cursor, copy.anchor);
 	END_CRIT_SECTION();
 }
 
@@ -274,7 +274,7 @@ walspeed_drain_make_room(WalspeedRingCursor end)
 	walspeed_stall_begin();
 	if (LWLockAcquireOrWait(&shared->lock, LW_EXCLUSIVE))
 	{
-		(void) walspeed_store_cursors(&drained, &durable);
+		(void) walspeed_ring_store_cursors(&drained, &durable);
 		if (end.position > drained.position && !walspeed_ring_has_room(&walspeed_ring->header, drained, end))
 			drain_once();
 		LWLockRelease(&shared->lock);
@@ -289,7 +289,7 @@ walspeed_drain_all(void)
 	WalspeedRingCursor drained;
 	WalspeedRingCursor durable;
 
-	while (walspeed_store_cursors(&drained, &durable) && drained.lsn < goal)
+	while (walspeed_ring_store_cursors(&drained, &durable) && drained.lsn < goal)
 	{
 		if (!LWLockAcquireOrWait(&shared->lock, LW_EXCLUSIVE))
 			continue;
@@ -312,7 +312,7 @@ walspeed_drain_for_reader(XLogRecPtr upto)
 
 	START_CRIT_SECTION();
 	LWLockAcquire(&shared->copy_lock, LW_EXCLUSIVE);
-	(void) walspeed_store_cursors(&drained, &durable);
+	(void) walspeed_ring_store_cursors(&drained, &durable);
 	copied.position = shared->copied_position;
 	copied.lsn = pg_atomic_read_u64(&shared->copied_lsn);
 	copy = begin_copy(copied, durable, false);
@@ -336,7 +336,7 @@ drain_if_due(void)
 	WalspeedRingCursor drained;
 	WalspeedRingCursor durable;
 
-	if (!walspeed_store_cursors(&drained, &durable) || drained.position == durable.position)
+	if (!walspeed_ring_store_cursors(&drained, &durable) || drained.position == durable.position)
 		return now_ms < last_ms + BUSY_MS ? INTERVAL_MS : LONG_MAX;
 	if (!crosses_a_stride(drained, durable) && now_ms < last_ms + INTERVAL_MS)
 		return last_ms + INTERVAL_MS - now_ms;

@@ -152,7 +152,7 @@ mark_idle(WalspeedRingFile *ring, WalspeedRingProblem *problem)
 }
 
 bool
-walspeed_ring_replay(WalspeedRingFile *ring, const ControlFileData *control,
+walspeed_ring_drain_offline(WalspeedRingFile *ring, const ControlFileData *control,
 					 XLogRecPtr *end_lsn, bool *owned, WalspeedRingProblem *problem)
 {
 	WalspeedRingOwner self;
@@ -175,7 +175,7 @@ walspeed_ring_replay(WalspeedRingFile *ring, const ControlFileData *control,
 }
 
 bool
-walspeed_ring_salvage(const WalspeedRingFile *ring, WalspeedRingCursor end, WalspeedRingProblem *problem)
+walspeed_ring_drain_prefix(const WalspeedRingFile *ring, WalspeedRingCursor end, WalspeedRingProblem *problem)
 {
 	return copy_out(ring, end, false, problem);
 }

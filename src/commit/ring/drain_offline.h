@@ -15,11 +15,11 @@
  * Verifies a locked ring, copies its WAL, and lifts the fence. Only its owner
  * writes to the ring. Can be cut short and run again.
  */
-extern bool walspeed_ring_replay(WalspeedRingFile *ring, const ControlFileData *control,
+extern bool walspeed_ring_drain_offline(WalspeedRingFile *ring, const ControlFileData *control,
 								 XLogRecPtr *end_lsn, bool *owned, WalspeedRingProblem *problem);
 
 /* Copies the frames before "end", of a ring that failed verification there. */
-extern bool walspeed_ring_salvage(const WalspeedRingFile *ring, WalspeedRingCursor end,
+extern bool walspeed_ring_drain_prefix(const WalspeedRingFile *ring, WalspeedRingCursor end,
 								  WalspeedRingProblem *problem);
 
 #endif							/* WALSPEED_RING_DRAIN_OFFLINE_H */

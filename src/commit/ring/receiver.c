@@ -52,12 +52,12 @@ drain(void)
 	WalspeedRingCursor drained;
 	WalspeedRingCursor durable;
 
-	(void) walspeed_store_cursors(&drained, &durable);
+	(void) walspeed_ring_store_cursors(&drained, &durable);
 	if (drained.lsn == stream.written)
 		return;
 	sync_segment();
 	durable.lsn = stream.written;
-	walspeed_store_release(durable, stream.written);
+	walspeed_ring_store_release(durable, stream.written);
 	stream.staged = 0;
 	stream.bypassed = false;
 }
@@ -73,13 +73,13 @@ write_frame(void)
 
 	if (stream.staged == 0)
 		return true;
-	(void) walspeed_store_cursors(&drained, &at);
+	(void) walspeed_ring_store_cursors(&drained, &at);
 	end = walspeed_ring_after(header, at, stream.staged);
 	if (!walspeed_ring_has_room(header, drained, end))
 		return false;
 
 	Assert(end.lsn == stream.written);
-	walspeed_store_write(at, stream.staged, at.lsn);
+	walspeed_ring_store_write(at, stream.staged, at.lsn);
 	stream.staged = 0;
 	SpinLockAcquire(&walspeed_ring->mutex);
 	walspeed_ring->durable = end;
@@ -95,7 +95,7 @@ stage(const char *wal, Size size)
 	{
 		Size		piece = Min(size, WALSPEED_RING_MAX_PAYLOAD - stream.staged);
 
-		memcpy(walspeed_store_payload() + stream.staged, wal, piece);
+		memcpy(walspeed_ring_store_payload() + stream.staged, wal, piece);
 		stream.staged += piece;
 		stream.written += piece;
 		wal += piece;
@@ -146,7 +146,7 @@ walspeed_receiver_flush(void)
 		const char *obstacle;
 
 		sync_segment();
-		obstacle = walspeed_store_arm(stream.written, stream.tli, WALSPEED_RING_STANDBY);
+		obstacle = walspeed_ring_store_arm(stream.written, stream.tli, WALSPEED_RING_STANDBY);
 		stream.armed = obstacle == NULL;
 		stream.declined = obstacle != NULL;
 		if (obstacle != NULL)
@@ -173,6 +173,6 @@ walspeed_receiver_stopping(void)
 {
 	walspeed_receiver_closing();
 	if (stream.armed)
-		walspeed_store_disarm();
+		walspeed_ring_store_disarm();
 	stream.streaming = stream.armed = stream.declined = false;
 }

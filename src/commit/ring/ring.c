@@ -33,7 +33,7 @@
 static Size
 ring_shmem_size(void)
 {
-	return CACHELINEALIGN(walspeed_store_shmem_size()) + CACHELINEALIGN(walspeed_append_shmem_size()) +
+	return CACHELINEALIGN(walspeed_ring_store_shmem_size()) + CACHELINEALIGN(walspeed_append_shmem_size()) +
 		CACHELINEALIGN(walspeed_drain_shmem_size());
 }
 
@@ -56,7 +56,7 @@ ring_shmem_init(void)
 		walspeed_method_choose(scratch, false);
 	}
 
-	walspeed_store_shmem_init();
+	walspeed_ring_store_shmem_init();
 	walspeed_append_shmem_init();
 	walspeed_drain_shmem_init();
 }
@@ -97,7 +97,7 @@ ring_arm(XLogRecPtr end, TimeLineID tli)
 	/* Recovery has waited for the WAL receiver, which disarms as it exits. */
 	if (walspeed_ring->armed)
 		elog(PANIC, "the ring is still armed at the end of recovery");
-	obstacle = walspeed_store_arm(end, tli, XLogArchivingActive() ? WALSPEED_RING_ARCHIVING : 0);
+	obstacle = walspeed_ring_store_arm(end, tli, XLogArchivingActive() ? WALSPEED_RING_ARCHIVING : 0);
 	if (obstacle != NULL)
 		return obstacle;
 	walspeed_append_arm();
@@ -109,7 +109,7 @@ static void
 ring_disarm(void)
 {
 	walspeed_drain_all();
-	walspeed_store_disarm();
+	walspeed_ring_store_disarm();
 }
 
 static bool
@@ -117,7 +117,7 @@ ring_backlog(WalspeedBacklog *backlog)
 {
 	WalspeedRingCursor drained;
 	WalspeedRingCursor durable;
-	bool		armed = walspeed_store_cursors(&drained, &durable);
+	bool		armed = walspeed_ring_store_cursors(&drained, &durable);
 
 	backlog->capacity = walspeed_ring_capacity(&walspeed_ring->header);
 	backlog->used = durable.position - drained.position;
@@ -129,7 +129,7 @@ const WalspeedEngine walspeed_ring_engine = {
 	.name = "ring",
 	.shmem_size = ring_shmem_size,
 	.shmem_init = ring_shmem_init,
-	.startup = walspeed_store_startup,
+	.startup = walspeed_ring_store_startup,
 	.describe = ring_describe,
 	.method = ring_method,
 	.refuse_open_direct = ring_refuse_open_direct,
@@ -137,7 +137,7 @@ const WalspeedEngine walspeed_ring_engine = {
 	.flush = walspeed_append_flush,
 	.write = walspeed_append_write,
 	.background = walspeed_drain_stand_in,
-	.look_ahead = walspeed_store_look_ahead,
+	.look_ahead = walspeed_ring_store_look_ahead,
 	.work = walspeed_drain_step,
 	.fill_files = walspeed_drain_for_reader,
 	.sync_files = walspeed_drain_all,

@@ -37,7 +37,7 @@ static bool map_window(WalspeedMapping *mapping, uint64 start);
 
 WalspeedRingShared *walspeed_ring;
 
-static WalspeedWindows windows = {.span = WINDOW_BYTES,.map = map_window};
+static WalspeedMapCache windows = {.span = WINDOW_BYTES,.map = map_window};
 static uint64 last_position;	/* of this process's latest frame */
 static pg_attribute_aligned(WALSPEED_RING_SLOT_BYTES)
 char		staged[WALSPEED_RING_MAX_FRAME];
@@ -45,13 +45,13 @@ static int	ring_fd = -1;
 static WalspeedMethod ring_method;
 
 Size
-walspeed_store_shmem_size(void)
+walspeed_ring_store_shmem_size(void)
 {
 	return sizeof(WalspeedRingShared);
 }
 
 void
-walspeed_store_shmem_init(void)
+walspeed_ring_store_shmem_init(void)
 {
 	bool		found;
 
@@ -61,7 +61,7 @@ walspeed_store_shmem_init(void)
 }
 
 void
-walspeed_store_startup(void)
+walspeed_ring_store_startup(void)
 {
 	uint32		unit = WALSPEED_CACHE_LINE;
 
@@ -78,7 +78,7 @@ walspeed_store_startup(void)
 }
 
 bool
-walspeed_store_cursors(WalspeedRingCursor *drained, WalspeedRingCursor *durable)
+walspeed_ring_store_cursors(WalspeedRingCursor *drained, WalspeedRingCursor *durable)
 {
 	bool		armed;
 
@@ -116,7 +116,7 @@ current_method(void)
 }
 
 int
-walspeed_store_fd(void)
+walspeed_ring_store_fd(void)
 {
 	WalspeedMethod method = current_method();
 	struct stat locked;
@@ -149,7 +149,7 @@ write_header(int elevel)
 	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
 		walspeed_method_begin_write();
 	pgstat_report_wait_start(WAIT_EVENT_WAL_SYNC);
-	if (!walspeed_ring_write_header(walspeed_store_fd(), walspeed_own_ring.path, &walspeed_ring->header, &problem))
+	if (!walspeed_ring_write_header(walspeed_ring_store_fd(), walspeed_own_ring.path, &walspeed_ring->header, &problem))
 		walspeed_ring_raise(elevel, &problem);
 	pgstat_report_wait_end();
 	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
@@ -184,7 +184,7 @@ set_anchor(XLogRecPtr anchor, int elevel)
  * Returns NULL, or why there is no fence. The ring is then as idle as before.
  */
 const char *
-walspeed_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags)
+walspeed_ring_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags)
 {
 	WalspeedRingHeader *header = &walspeed_ring->header;
 	WalspeedRingProblem problem;
@@ -217,13 +217,13 @@ walspeed_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags)
 }
 
 void
-walspeed_store_release(WalspeedRingCursor drained, XLogRecPtr anchor)
+walspeed_ring_store_release(WalspeedRingCursor drained, XLogRecPtr anchor)
 {
 	WalspeedRingHeader *header = &walspeed_ring->header;
 	WalspeedRingCursor before;
 	WalspeedRingCursor durable;
 
-	(void) walspeed_store_cursors(&before, &durable);
+	(void) walspeed_ring_store_cursors(&before, &durable);
 	header->drained = drained;
 	header->known_end = Max(durable.lsn, drained.lsn);
 	if (anchor != InvalidXLogRecPtr)
@@ -240,7 +240,7 @@ walspeed_store_release(WalspeedRingCursor drained, XLogRecPtr anchor)
 }
 
 void
-walspeed_store_disarm(void)
+walspeed_ring_store_disarm(void)
 {
 	WalspeedRingProblem problem;
 
@@ -261,7 +261,7 @@ map_window(WalspeedMapping *mapping, uint64 start)
 {
 	Size		size = Min(WINDOW_BYTES + WALSPEED_HUGE_PAGE, walspeed_ring->header.size - start);
 
-	if (!walspeed_pmem_map(mapping, walspeed_store_fd(), walspeed_own_ring.path, start, size, walspeed_medium))
+	if (!walspeed_pmem_map(mapping, walspeed_ring_store_fd(), walspeed_own_ring.path, start, size, walspeed_medium))
 		return false;
 	if (mapping->medium == walspeed_medium)
 		return true;
@@ -275,7 +275,7 @@ write_to_memory(uint64 offset, uint32 size)
 {
 	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
 	const WalspeedMapping *mapping;
-	char	   *address = walspeed_windows_at(&windows, offset, &mapping);
+	char	   *address = walspeed_map_cache_at(&windows, offset, &mapping);
 
 	if (address == NULL)
 		fail("map", offset);
@@ -284,7 +284,7 @@ write_to_memory(uint64 offset, uint32 size)
 	else
 		walspeed_pmem_copy(mapping, address, staged, size);
 	if (!WALSPEED_FAULT(NO_STORE_FENCE))
-		walspeed_pmem_fence();
+		walspeed_pmem_store_fence();
 	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_WRITE, start, 1, size);
 	pgstat_count_io_op(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_FSYNC, 1, 0);
 }
@@ -292,7 +292,7 @@ write_to_memory(uint64 offset, uint32 size)
 static void
 write_to_disk(uint64 offset, uint32 size)
 {
-	int			fd = walspeed_store_fd();
+	int			fd = walspeed_ring_store_fd();
 	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
 
 	pgstat_report_wait_start(WAIT_EVENT_WAL_WRITE);
@@ -316,13 +316,13 @@ write_to_disk(uint64 offset, uint32 size)
 }
 
 char *
-walspeed_store_payload(void)
+walspeed_ring_store_payload(void)
 {
 	return staged + sizeof(WalspeedRingFrame);
 }
 
 void
-walspeed_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durable)
+walspeed_ring_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durable)
 {
 	const WalspeedRingHeader *header = &walspeed_ring->header;
 	WalspeedRingFrame *frame = (WalspeedRingFrame *) staged;
@@ -350,12 +350,12 @@ walspeed_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durable)
 }
 
 void
-walspeed_store_look_ahead(void)
+walspeed_ring_store_look_ahead(void)
 {
 	const WalspeedRingHeader *header = &walspeed_ring->header;
 
 	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
 		return;
-	walspeed_windows_warm(&windows, walspeed_ring_offset(header, last_position));
-	walspeed_windows_warm(&windows, walspeed_ring_offset(header, last_position + WALSPEED_LOOK_AHEAD_BYTES));
+	walspeed_map_cache_warm(&windows, walspeed_ring_offset(header, last_position));
+	walspeed_map_cache_warm(&windows, walspeed_ring_offset(header, last_position + WALSPEED_LOOK_AHEAD_BYTES));
 }

@@ -29,32 +29,32 @@ typedef struct WalspeedRingShared
 /* NULL under any other engine. */
 extern WalspeedRingShared *walspeed_ring;
 
-extern Size walspeed_store_shmem_size(void);
-extern void walspeed_store_shmem_init(void);
-extern void walspeed_store_startup(void);
+extern Size walspeed_ring_store_shmem_size(void);
+extern void walspeed_ring_store_shmem_init(void);
+extern void walspeed_ring_store_startup(void);
 
 /* Returns whether the ring is armed, and its cursors. */
-extern bool walspeed_store_cursors(WalspeedRingCursor *drained, WalspeedRingCursor *durable);
+extern bool walspeed_ring_store_cursors(WalspeedRingCursor *drained, WalspeedRingCursor *durable);
 
 /* This process's descriptor, which may be open for direct I/O. */
-extern int	walspeed_store_fd(void);
+extern int	walspeed_ring_store_fd(void);
 
 /* WAL is durable in pg_wal up to "end". From here on, the cluster depends on the ring. */
-extern const char *walspeed_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags);
+extern const char *walspeed_ring_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags);
 
 /*
  * WAL is durable in pg_wal up to the cursor, so the frames before it may be
  * overwritten. "anchor" ends some of that WAL that is not all zeros, or is invalid.
  */
-extern void walspeed_store_release(WalspeedRingCursor drained, XLogRecPtr anchor);
+extern void walspeed_ring_store_release(WalspeedRingCursor drained, XLogRecPtr anchor);
 
 /* All has been released. */
-extern void walspeed_store_disarm(void);
+extern void walspeed_ring_store_disarm(void);
 
 /* Put a frame's WAL here, then write it. The write is durable, or PANICs. */
-extern char *walspeed_store_payload(void);
-extern void walspeed_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durable);
+extern char *walspeed_ring_store_payload(void);
+extern void walspeed_ring_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durable);
 
-extern void walspeed_store_look_ahead(void);
+extern void walspeed_ring_store_look_ahead(void);
 
 #endif							/* WALSPEED_RING_STORE_H */

@@ -273,7 +273,7 @@ create_segment(XLogSegNo segno, TimeLineID tli)
 	 * Direct writers would have to evict the zeros; buffered ones want them
 	 * cached.
 	 */
-	if (walspeed_armed() && walspeed_engine_bypasses_cache())
+	if (walspeed_engine_armed() && walspeed_engine_bypasses_cache())
 		flags |= O_DIRECT;
 
 	walspeed_segment_temporary_path(tmppath);
@@ -352,7 +352,7 @@ walspeed_prealloc_step(void)
 	long		delay_ms;
 
 	if (!find_write_point(&point))
-		return walspeed_armed() ? RETRY_MS : LONG_MAX;
+		return walspeed_engine_armed() ? RETRY_MS : LONG_MAX;
 
 	/* PostgreSQL's own writer would not notice that we take a segment back. */
 	if (walspeed_engine_has_declined())

@@ -30,7 +30,7 @@
 
 #define NO_SEGMENT PG_UINT64_MAX
 
-typedef struct SegmentPool
+typedef struct Segments
 {
 	/* Held to create or remove a segment. Taken before ControlFileLock. */
 	LWLock		lock;
@@ -41,14 +41,14 @@ typedef struct SegmentPool
 
 	/* Segments before this have durable names. Set under ControlFileLock. */
 	pg_atomic_uint64 first_unsynced;
-} SegmentPool;
+} Segments;
 
-static SegmentPool *pool;
+static Segments *segments;
 
 Size
 walspeed_segment_shmem_size(void)
 {
-	return sizeof(SegmentPool);
+	return sizeof(Segments);
 }
 
 void
@@ -56,24 +56,24 @@ walspeed_segment_shmem_init(void)
 {
 	bool		found;
 
-	pool = ShmemInitStruct("walspeed segments", sizeof(SegmentPool), &found);
-	LWLockInitialize(&pool->lock, LWLockNewTrancheId());
-	LWLockRegisterTranche(pool->lock.tranche, "WalspeedSegment");
-	pg_atomic_init_u64(&pool->pinned, 0);
-	pg_atomic_init_u64(&pool->doomed, NO_SEGMENT);
-	pg_atomic_init_u64(&pool->first_unsynced, NO_SEGMENT);
+	segments = ShmemInitStruct("walspeed segments", sizeof(Segments), &found);
+	LWLockInitialize(&segments->lock, LWLockNewTrancheId());
+	LWLockRegisterTranche(segments->lock.tranche, "WalspeedSegment");
+	pg_atomic_init_u64(&segments->pinned, 0);
+	pg_atomic_init_u64(&segments->doomed, NO_SEGMENT);
+	pg_atomic_init_u64(&segments->first_unsynced, NO_SEGMENT);
 }
 
 void
 walspeed_segment_lock(void)
 {
-	LWLockAcquire(&pool->lock, LW_EXCLUSIVE);
+	LWLockAcquire(&segments->lock, LW_EXCLUSIVE);
 }
 
 void
 walspeed_segment_unlock(void)
 {
-	LWLockRelease(&pool->lock);
+	LWLockRelease(&segments->lock);
 }
 
 /*
@@ -83,22 +83,22 @@ walspeed_segment_unlock(void)
 void
 walspeed_segment_installing(XLogSegNo segno)
 {
-	pg_atomic_write_membarrier_u64(&pool->first_unsynced,
-								   Min(segno, pg_atomic_read_u64(&pool->first_unsynced)));
+	pg_atomic_write_membarrier_u64(&segments->first_unsynced,
+								   Min(segno, pg_atomic_read_u64(&segments->first_unsynced)));
 }
 
 /* The directory has been synced, which also covers any earlier try that failed. */
 void
 walspeed_segment_installed(void)
 {
-	pg_atomic_write_u64(&pool->first_unsynced, NO_SEGMENT);
+	pg_atomic_write_u64(&segments->first_unsynced, NO_SEGMENT);
 }
 
 /* On return, a segment that the caller has opened has a durable name. */
 void
 walspeed_segment_opened(XLogSegNo segno)
 {
-	if (segno >= pg_atomic_read_membarrier_u64(&pool->first_unsynced) && !WALSPEED_FAULT(NO_NAME_FLUSH))
+	if (segno >= pg_atomic_read_membarrier_u64(&segments->first_unsynced) && !WALSPEED_FAULT(NO_NAME_FLUSH))
 		fsync_fname(XLOGDIR, true);
 }
 
@@ -125,7 +125,7 @@ walspeed_segment_exists(XLogSegNo segno, TimeLineID tli)
 void
 walspeed_segment_pin(XLogSegNo segno)
 {
-	pg_atomic_write_u64(&pool->pinned, segno);
+	pg_atomic_write_u64(&segments->pinned, segno);
 }
 
 /* The caller holds the lock. */
@@ -160,14 +160,14 @@ walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags)
 	while (fd < 0)
 	{
 		/* The barrier pairs with those in walspeed_segment_remove_unused(). */
-		if (segno != pg_atomic_read_membarrier_u64(&pool->doomed))
+		if (segno != pg_atomic_read_membarrier_u64(&segments->doomed))
 			fd = BasicOpenFile(path, flags);
 
 		/*
 		 * The holder may be creating this very segment. Then do not queue
 		 * behind whoever wants a later one.
 		 */
-		if (fd < 0 && LWLockAcquireOrWait(&pool->lock, LW_EXCLUSIVE))
+		if (fd < 0 && LWLockAcquireOrWait(&segments->lock, LW_EXCLUSIVE))
 		{
 			fd = open_or_create(segno, tli, path, flags);
 			walspeed_segment_unlock();
@@ -192,10 +192,10 @@ walspeed_segment_remove_unused(XLogSegNo segno, TimeLineID tli)
 	 * finds it doomed or gone. The barriers pair with the one in
 	 * walspeed_segment_open().
 	 */
-	pg_atomic_write_membarrier_u64(&pool->doomed, segno);
-	if (walspeed_xlog_insert_end() / wal_segment_size < segno && pg_atomic_read_u64(&pool->pinned) < segno)
+	pg_atomic_write_membarrier_u64(&segments->doomed, segno);
+	if (walspeed_xlog_insert_end() / wal_segment_size < segno && pg_atomic_read_u64(&segments->pinned) < segno)
 		removed = durable_unlink(path, LOG) == 0;
-	pg_atomic_write_membarrier_u64(&pool->doomed, NO_SEGMENT);
+	pg_atomic_write_membarrier_u64(&segments->doomed, NO_SEGMENT);
 	walspeed_segment_unlock();
 	return removed;
 }

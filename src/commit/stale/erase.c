@@ -75,7 +75,7 @@ walspeed_erase(const WalspeedWalEnd *wal, XLogRecPtr upto, uint64 *erased)
 	 */
 	while (upto > wal->end)
 	{
-		XLogRecPtr	from = Max(wal->end, walspeed_round_down(upto - 1, Min(wal->segment_size, WALSPEED_WRITE_WINDOW)));
+		XLogRecPtr	from = Max(wal->end, walspeed_round_down(upto - 1, Min(wal->segment_size, WALSPEED_MAX_WRITE_AHEAD)));
 		uint64		before = *erased;
 		WalspeedSegmentFile file;
 		bool		ok;

@@ -190,7 +190,7 @@ walspeed_salvage(const WalspeedSurvey *survey, WalspeedSalvageKind kind, char **
 			return directory;
 
 		/* The record that was cut short can be a gigabyte long. */
-		from = Max(from, wal->end - Min(wal->end, WALSPEED_WRITE_WINDOW));
+		from = Max(from, wal->end - Min(wal->end, WALSPEED_MAX_WRITE_AHEAD));
 	}
 	from = walspeed_round_down(from, XLOG_BLCKSZ);
 

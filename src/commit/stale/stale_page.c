@@ -62,13 +62,13 @@ walspeed_page_is_stale(const char *page, XLogRecPtr address, const WalspeedWalEn
 
 /*
  * Nothing tells who wrote the page, so the weaker of two guarantees holds. An
- * engine writes no page that starts WALSPEED_WRITE_WINDOW past durable WAL.
+ * engine writes no page that starts WALSPEED_MAX_WRITE_AHEAD past durable WAL.
  * PostgreSQL's own code syncs each segment before it writes to the next.
  */
 XLogRecPtr
 walspeed_durable_before_page(XLogRecPtr address, uint32 segment_size)
 {
-	XLogRecPtr	under_engine = address - Min(address, WALSPEED_WRITE_WINDOW);
+	XLogRecPtr	under_engine = address - Min(address, WALSPEED_MAX_WRITE_AHEAD);
 
 	return Min(under_engine, walspeed_round_down(address, segment_size));
 }

@@ -3,7 +3,7 @@
  * survey.c
  *	  Finds out what lies past the end of WAL.
  *
- * An engine writes at most WALSPEED_WRITE_WINDOW past durable WAL, so that much
+ * An engine writes at most WALSPEED_MAX_WRITE_AHEAD past durable WAL, so that much
  * is always read. Damage can leave far more behind, so the range grows for as
  * long as records turn up.
  *
@@ -44,7 +44,7 @@ static void
 note_stale(WalspeedSurvey *found, XLogRecPtr page_end)
 {
 	found->stale_upto = Max(found->stale_upto, page_end);
-	found->limit = Max(found->limit, page_end + WALSPEED_WRITE_WINDOW);
+	found->limit = Max(found->limit, page_end + WALSPEED_MAX_WRITE_AHEAD);
 }
 
 static void
@@ -181,7 +181,7 @@ walspeed_survey(const WalspeedWalEnd *wal, bool far)
 	Surveyor	surveyor = {.found.wal = *wal,.chunk = palloc(CHUNK_BYTES)};
 	XLogRecPtr	at = walspeed_round_down(wal->end, XLOG_BLCKSZ);
 
-	surveyor.found.limit = wal->end + WALSPEED_WRITE_WINDOW;
+	surveyor.found.limit = wal->end + WALSPEED_MAX_WRITE_AHEAD;
 	while (at < surveyor.found.limit)
 	{
 		XLogRecPtr	from = at;

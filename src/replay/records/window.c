@@ -76,7 +76,7 @@ walspeed_window_buffer_size(int setting)
 
 /* Must the record be applied before anything after it is looked at? */
 static inline bool
-is_barrier(const DecodedXLogRecord *record)
+ends_window(const DecodedXLogRecord *record)
 {
 	/* These remove or copy files without telling the buffer pool. */
 	if (unlikely(record->header.xl_rmid == RM_DBASE_ID || record->header.xl_rmid == RM_TBLSPC_ID))
@@ -120,7 +120,7 @@ admit(XLogReaderState *reader)
 			closed = true;
 			return false;
 		}
-		if (walspeed_redoing && !is_barrier(record))
+		if (walspeed_redoing && !ends_window(record))
 			walspeed_feed_offer(reader);
 	}
 
@@ -130,7 +130,7 @@ admit(XLogReaderState *reader)
 			.page_tli = reader->latestPageTLI,
 			.from_decoder = from_decoder,
 	};
-	closed = is_barrier(record);
+	closed = ends_window(record);
 	return !closed;
 }
 

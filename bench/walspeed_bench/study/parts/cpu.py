@@ -31,11 +31,12 @@ _MIN_PERIOD_NS = 250_000
 _ENTRANCES = {
     INSERTING: re.compile(r"XLog(BeginInsert|Register\w+|Insert|InsertRecord)"),
     FLUSHING: re.compile(
-        r"XLog(Flush|BackgroundFlush|Write)|drain_\w+|walspeed_(flush|write|background|drain_\w+)"
+        r"XLog(Flush|BackgroundFlush|Write)|drain_\w+"
+        r"|walspeed_(engine_(flush|write|background)|drain_\w+)"
     ),
     PREPARING: re.compile(
         r"XLogFileInitInternal|prepare_next|\w+_look_ahead"
-        r"|walspeed_(idle|prealloc_step|prepare_step|windows_warm|windows_close_below)"
+        r"|walspeed_(engine_idle|prealloc_step|prepare_step|map_cache_(warm|close_below))"
     ),
 }
 
