@@ -4,15 +4,17 @@ import argparse
 import re
 import sys
 from collections.abc import Sequence
-from functools import partial
 
-from . import builds, cases, commit, demo, interrupts, load, load_cases, load_report, render
-from .dispatch import dispatch
-from .errors import FAILURES
-from .options import Options, add_bindir_arguments, bindirs, existing_directory, positive
+from . import builds
+from .commit import command as commit
+from .common import interrupts
+from .common.errors import FAILURES
+from .common.options import Options, add_bindir_arguments, bindirs, existing_directory, positive
+from .common.text import printable
+from .demo import command as demo
+from .load import command as load
 from .replay import command as replay
 from .study import command as study
-from .text import printable
 
 # The benchmark's own: setting them would move the server out of its scratch directory.
 _RESERVED = frozenset({"data_directory", "listen_addresses", "port", "unix_socket_directories"})
@@ -74,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Measure commits in interleaved pgbench runs. Defaults are in parentheses.",
         epilog="A missed goal is reported, but does not change the exit status.",
     )
-    command.set_defaults(action=_commit)
+    command.set_defaults(action=lambda arguments: commit.run(arguments, _options(arguments)))
     _add_case_arguments(command, "tpcb or 'inserts/*/8'")
     _add_shared_arguments(command, rounds=5, seconds=2)
 
@@ -84,12 +86,12 @@ def _parser() -> argparse.ArgumentParser:
         description="Measure bulk loads in interleaved runs. Defaults are in parentheses.",
         epilog="A missed goal is reported, but does not change the exit status.",
     )
-    command.set_defaults(action=_load)
+    command.set_defaults(action=lambda arguments: load.run(arguments, _options(arguments)))
     _add_case_arguments(command, "truncate or '*/disk'")
     _add_shared_arguments(command, rounds=5, seconds=1)
 
     command = commands.add_parser("demo", help="a minute's comparison, then a crash and recovery")
-    command.set_defaults(action=_demo, set=[])
+    command.set_defaults(action=lambda arguments: demo.run(_options(arguments)), set=[])
     _add_shared_arguments(command, rounds=demo.ROUNDS, seconds=demo.SECONDS)
 
     command = commands.add_parser(
@@ -122,20 +124,6 @@ def _options(arguments: argparse.Namespace) -> Options:
         seconds=arguments.seconds,
         walspeed_settings=dict(arguments.set),
     )
-
-
-def _commit(arguments: argparse.Namespace) -> None:
-    measure = partial(commit.measure, options=_options(arguments))
-    dispatch(arguments, cases.select(arguments.case), measure, render)
-
-
-def _load(arguments: argparse.Namespace) -> None:
-    measure = partial(load.measure, options=_options(arguments))
-    dispatch(arguments, load_cases.select(arguments.case), measure, load_report)
-
-
-def _demo(arguments: argparse.Namespace) -> None:
-    demo.run(_options(arguments))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 from typing import Self
 
-from walspeed_bench.cluster import as_server_user
+from .cluster import as_server_user
 
 SCRIPT = Path(__file__).resolve().parents[2] / "test" / "rigs" / "simdisk" / "simdisk"
 

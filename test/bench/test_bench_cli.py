@@ -3,7 +3,12 @@
 from pathlib import Path
 
 import pytest
-from walspeed_bench import cases, cli, commit, crash, demo
+from walspeed_bench import cli
+from walspeed_bench.commit import cases
+from walspeed_bench.commit import command as commit
+from walspeed_bench.common.options import Options
+from walspeed_bench.demo import command as demo
+from walspeed_bench.demo import crash
 
 
 def names(*patterns):
@@ -21,7 +26,7 @@ def test_patterns_are_globs_or_leading_parts():
 
 
 def test_settings_reach_only_walspeed_and_delays_only_stock():
-    options = commit.Options(Path("a"), Path("b"), Path("."), 1, 1, {"walspeed.padding": "off"})
+    options = Options(Path("a"), Path("b"), Path("."), 1, 1, {"walspeed.padding": "off"})
     [case] = cases.select(["inserts/sim1ms/4"])
     assert [(side.bindir.name, side.settings) for side in commit.sides(case, options)] == [
         ("a", {}),

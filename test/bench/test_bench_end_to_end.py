@@ -4,8 +4,9 @@ import json
 
 import pytest
 from bench.interruption import assert_sigterm_leaves_nothing
-from walspeed_bench import builds, cli, crash, simdisk
+from walspeed_bench import builds, cli, simdisk
 from walspeed_bench.cluster import make_server_dir, scratch_dir
+from walspeed_bench.demo import crash
 
 
 @pytest.fixture

@@ -5,12 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from walspeed_bench import builds, cases, cli, commit, counters, machine, media, results
-from walspeed_bench.errors import BenchError
-from walspeed_bench.media import Medium
-from walspeed_bench.scaling import Sample
-from walspeed_bench.stats import Spread
-from walspeed_bench.testbed import Run
+from walspeed_bench import builds, cli
+from walspeed_bench.commit import cases, results
+from walspeed_bench.commit import command as commit
+from walspeed_bench.commit.runs import Run
+from walspeed_bench.commit.scaling import Sample
+from walspeed_bench.common import counters, machine, media
+from walspeed_bench.common.errors import BenchError
+from walspeed_bench.common.media import Medium
+from walspeed_bench.common.options import Options
+from walspeed_bench.common.stats import Spread
 
 
 def case(name):
@@ -27,7 +31,7 @@ def runs(values):
 
 
 def side_settings(name):
-    options = commit.Options(Path("stock"), Path("walspeed"), Path("."), 1, 1)
+    options = Options(Path("stock"), Path("walspeed"), Path("."), 1, 1)
     return [(side.bindir.name, side.settings) for side in commit.sides(case(name), options)]
 
 

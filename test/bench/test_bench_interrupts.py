@@ -4,8 +4,8 @@ import signal
 import time
 
 import pytest
-from walspeed_bench import interrupts
 from walspeed_bench.cluster import TIMEOUT_S
+from walspeed_bench.common import interrupts
 
 
 def test_a_signal_that_lands_in_a_finalizer_is_not_lost():

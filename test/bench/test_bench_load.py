@@ -3,8 +3,10 @@
 import json
 
 import pytest
-from walspeed_bench import builds, cli, load_cases, load_report, pgbench, simdisk
-from walspeed_bench.load_report import BulkRun
+from walspeed_bench import builds, cli, simdisk
+from walspeed_bench.common import pgbench
+from walspeed_bench.load import cases, results
+from walspeed_bench.load.results import BulkRun
 
 
 def arguments(work, *more):
@@ -18,7 +20,7 @@ def arguments(work, *more):
 
 
 def test_walspeed_is_judged_against_the_better_branch():
-    [case] = load_cases.select(["tables/disk/100x1.5MB"])
+    [case] = cases.select(["tables/disk/100x1.5MB"])
     rates = {"walspeed": [9, 12, 11], "stock": [6, 8, 11], "always-wal": [20, 8, 9]}
     rates["always-sync"] = [10, 12, 13]
     runs = [
@@ -26,7 +28,7 @@ def test_walspeed_is_judged_against_the_better_branch():
         for side, values in rates.items()
         for number, rate in enumerate(values)
     ]
-    found = load_report.judge(case, runs).comparisons
+    found = results.judge(case, runs).comparisons
     assert [(c.against, c.ratio.median, c.met) for c in found] == [
         ("stock", 1.5, True),
         ("always-sync", 0.9, False),
@@ -42,7 +44,7 @@ def test_p99(count, expected_ms):
 def test_list_names_every_case(capsys):
     assert cli.main(["load", "--list"]) == 0
     out = capsys.readouterr().out
-    assert all(case.name in out for case in load_cases.CASES)
+    assert all(case.name in out for case in cases.CASES)
 
 
 def test_the_stock_engine_is_refused(work, capsys):

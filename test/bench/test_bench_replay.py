@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import pytest
-from walspeed_bench import cli, commit
-from walspeed_bench.errors import BenchError
+from walspeed_bench import cli
+from walspeed_bench.common.errors import BenchError
+from walspeed_bench.common.options import Options
 from walspeed_bench.replay import counters, results, rounds, standby
 from walspeed_bench.replay.cases import CASES, TUNED_SETTINGS
 from walspeed_bench.replay.recovery import Run
@@ -41,7 +42,7 @@ def test_each_time_is_judged_against_the_rival_that_is_faster_at_it():
 
 
 def test_direct_io_is_for_walspeed_alone_and_tuning_for_stock_alone():
-    options = rounds.Options(commit.Options(Path("a"), Path("b"), Path("."), 1, 1, {"x": "y"}))
+    options = rounds.Options(Options(Path("a"), Path("b"), Path("."), 1, 1, {"x": "y"}))
     assert [(s.bindir.name, s.settings) for s in rounds.sides(CASE["cold-direct"], options)] == [
         ("a", TUNED_SETTINGS),
         ("b", {"debug_io_direct": "data", "x": "y"}),

@@ -3,10 +3,11 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from walspeed_bench import cases, counters, pgbench, results
-from walspeed_bench.errors import BenchError
-from walspeed_bench.stats import Spread, paired_ratio, rotated
-from walspeed_bench.testbed import Run
+from walspeed_bench.commit import cases, results
+from walspeed_bench.commit.runs import Run
+from walspeed_bench.common import counters, pgbench
+from walspeed_bench.common.errors import BenchError
+from walspeed_bench.common.stats import Spread, paired_ratio, rotated
 
 
 def judge(name, values, wal_bytes=None):

@@ -8,7 +8,8 @@ from itertools import groupby
 from xml.etree import ElementTree
 
 import pytest
-from walspeed_bench import cli, machine, text
+from walspeed_bench import cli
+from walspeed_bench.common import machine, text
 from walspeed_bench.study import command, page, perf, sides, trace
 from walspeed_bench.study.parts import PARTS, break_even, cpu
 from walspeed_bench.study.places import Place

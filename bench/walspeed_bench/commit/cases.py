@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from fnmatch import fnmatchcase
-from typing import Literal, Protocol, TypeVar
+from typing import Literal
 
-from . import workloads
-from .errors import BenchError
-from .media import Medium
-from .stats import Goal
-from .workloads import COPY, COPY_ROWS, GROWTH, INSERTS, TPCB, TPCB_SCALE, Workload
+from ..common import workloads
+from ..common.cases import select_among
+from ..common.media import Medium
+from ..common.stats import NEVER_SLOWER, Goal
+from ..common.workloads import COPY, COPY_ROWS, GROWTH, INSERTS, TPCB, TPCB_SCALE, Workload
 
 
 class Metric(Enum):
@@ -94,7 +93,6 @@ class ScalingCase:
 
 Case = LoadCase | MemoryCase | ScalingCase
 
-NEVER_SLOWER = Goal(">=", 0.97)
 LEVEL_WITH_BEST_DELAY = Goal(">=", 1.0)
 WAL_VOLUME = Goal("<=", 1.3)
 COMMIT_DELAYS_US = (100, 300, 600)
@@ -265,25 +263,5 @@ CASES: tuple[Case, ...] = (
 )
 
 
-class _Named(Protocol):
-    @property
-    def name(self) -> str: ...
-
-
-C = TypeVar("C", bound=_Named)
-
-
 def select(patterns: Sequence[str]) -> list[Case]:
     return select_among(CASES, patterns)
-
-
-def select_among(cases: Sequence[C], patterns: Sequence[str]) -> list[C]:
-    """The cases that match any of the globs, or that lie under one, as in a directory."""
-
-    def matches(case: C, pattern: str) -> bool:
-        return fnmatchcase(case.name, pattern) or fnmatchcase(case.name, f"{pattern}/*")
-
-    for pattern in patterns:
-        if not any(matches(case, pattern) for case in cases):
-            raise BenchError(f'no case matches "{pattern}": --list shows their names')
-    return [case for case in cases if not patterns or any(matches(case, p) for p in patterns)]

@@ -1,20 +1,30 @@
 """`walspeed-bench commit`: runs each case's sides in turn, round after round."""
 
+import argparse
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from . import header, media, render, results, scaling
-from .cases import Case, LoadCase, MemoryCase, ScalingCase
-from .header import STOCK, WALSPEED
-from .media import Medium
-from .options import Options
-from .progress import Progress
-from .stats import rotated
-from .testbed import Side, Testbed
+from ..common import header, media
+from ..common.dispatch import dispatch
+from ..common.header import STOCK, WALSPEED
+from ..common.media import Medium
+from ..common.options import Options
+from ..common.progress import Progress
+from ..common.render import figure, memory_warning
+from ..common.results import Skipped
+from ..common.stats import rotated
+from ..common.testbed import Side, Testbed
+from . import render, results, runs, scaling
+from .cases import Case, LoadCase, MemoryCase, ScalingCase, select
 
 # For pg_wal at its default limit, and a ring.
 _WORKING_ROOM_MB = 1536
+
+
+def run(arguments: argparse.Namespace, options: Options) -> None:
+    dispatch(arguments, select(arguments.case), partial(measure, options=options), render)
 
 
 def sides(case: Case, options: Options) -> list[Side]:
@@ -47,7 +57,7 @@ def measure(cases: Sequence[Case], options: Options) -> results.Report:
     found: list[results.Result] = []
     with Progress(steps) as progress, ExitStack() as stack:
         if head.hardware.disk_is_memory:
-            progress.say(render.memory_warning(head.hardware))
+            progress.say(memory_warning(head.hardware))
         testbed = Testbed(stack, options.directory, options.stock_bindir)
         for case in cases:
             if case.name in skipped:
@@ -80,9 +90,9 @@ def _needs_mb(case: Case) -> dict[Medium, int]:
     return {}
 
 
-def _skipped(cases: Sequence[Case], directory: Path) -> dict[str, results.Skipped]:
+def _skipped(cases: Sequence[Case], directory: Path) -> dict[str, Skipped]:
     return {
-        case.name: results.Skipped(case.name, reason)
+        case.name: Skipped(case.name, reason)
         for case in cases
         for medium, needed_mb in _needs_mb(case).items()
         if (reason := media.unavailable_reason(medium, directory, needed_mb))
@@ -93,17 +103,17 @@ def _measure_load(
     case: LoadCase, options: Options, testbed: Testbed, progress: Progress
 ) -> results.LoadResult:
     progress.begin(f"{case.name}: setting up")
-    testbed.prepare(case)
-    runs, write_latencies_us = [], []
+    runs.prepare(testbed, case)
+    measured, write_latencies_us = [], []
     for number in range(options.rounds):
         if case.limit_goal:
             write_latencies_us.append(media.write_latency_us(testbed.root(case.medium)))
         for side in rotated(sides(case, options), number):
             activity = f"{case.name} round {number + 1} {side.name}"
             progress.begin(activity)
-            runs.append(testbed.run(case, side, number, options.seconds))
-            progress.step_done(f"{activity}: {render.figure(runs[-1].value)} {case.metric.value}")
-    return results.judge_load(case, runs, write_latencies_us)
+            measured.append(runs.run(testbed, case, side, number, options.seconds))
+            progress.step_done(f"{activity}: {figure(measured[-1].value)} {case.metric.value}")
+    return results.judge_load(case, measured, write_latencies_us)
 
 
 def _measure_scaling(
@@ -112,11 +122,11 @@ def _measure_scaling(
     progress.begin(f"{case.name}: setting up")
     _, walspeed = sides(case, options)
     sized = {size: scaling.prepare(testbed, case, walspeed, size) for size in case.sizes_mb}
-    runs = []
+    samples = []
     for number in range(options.rounds):
         for size in rotated(case.sizes_mb, number):
             activity = f"{case.name} round {number + 1} {sized[size].name}"
             progress.begin(activity)
-            runs.append(scaling.run(testbed, case, sized[size], size, number))
-            progress.step_done(f"{activity}: {render.figure(runs[-1].value)} {case.cost.value}")
-    return results.judge_scaling(case, runs)
+            samples.append(scaling.run(testbed, case, sized[size], size, number))
+            progress.step_done(f"{activity}: {figure(samples[-1].value)} {case.cost.value}")
+    return results.judge_scaling(case, samples)

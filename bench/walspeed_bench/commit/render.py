@@ -1,76 +1,48 @@
 """Results as text for people."""
 
-import sys
 from collections.abc import Sequence
 from statistics import median
 
-from rich import box
 from rich.console import Console
-from rich.measure import Measurement
 from rich.table import Table
-from rich.text import Text
 
-from .cases import Case, Cost, LoadCase
-from .counters import Counters
-from .header import WALSPEED
-from .machine import Hardware
-from .media import TMPFS, Medium
-from .results import (
-    LIMIT,
-    Comparison,
-    LoadResult,
-    MemoryResult,
-    Report,
-    Result,
-    ScalingResult,
-    Skipped,
+from ..common.counters import Counters
+from ..common.header import WALSPEED
+from ..common.media import TMPFS, Medium
+from ..common.render import (
+    comparison_cells,
+    figure,
+    goal_text,
+    memory_warning,
+    new_table,
+    print_table,
+    skipped_line,
+    spread_text,
+    verdict_text,
 )
-from .stats import Goal, Spread
+from ..common.results import Skipped
+from .cases import Case, Cost, LoadCase
+from .results import LIMIT, LoadResult, MemoryResult, Report, Result, ScalingResult
 
-_WIDE = 200
 _EMULATED_NOTE = (
     f"{Medium.EMULATED.value}: tmpfs ({TMPFS}) standing in for persistent memory. "
     "No real persistent memory is measured."
 )
 
 
-def console() -> Console:
-    """Standard output. Only a terminal limits the width."""
-    width = None if sys.stdout.isatty() else _WIDE
-    return Console(width=width, markup=False, highlight=False, emoji=False)
-
-
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
-
-
-def _ratio(spread: Spread) -> str:
-    return f"{spread.median:.2f} ({spread.min:.2f}..{spread.max:.2f})"
-
-
-def _goal(goal: Goal | None) -> str:
-    return f"{goal.relation} {goal.bound:.3g}" if goal else "none"
-
-
 def _goals(case: Case) -> str:
-    goals = [_goal(case.goal)] if case.goal else []
+    goals = [goal_text(case.goal)] if case.goal else []
     if isinstance(case, LoadCase) and case.rival and case.rival.goal:
-        goals.append(f"{_goal(case.rival.goal)} of {case.rival.name}")
+        goals.append(f"{goal_text(case.rival.goal)} of {case.rival.name}")
     if isinstance(case, LoadCase) and case.limit_goal:
-        goals.append(f"{_goal(case.limit_goal)} of the {LIMIT}")
-    return ", ".join(goals) or _goal(None)
-
-
-def _verdict(goal: Goal | None, met: bool | None) -> Text:
-    if goal is None:
-        return Text(_goal(goal))
-    return Text(f"{_goal(goal)} {'met' if met else 'MISSED'}", "green" if met else "bold red")
+        goals.append(f"{goal_text(case.limit_goal)} of the {LIMIT}")
+    return ", ".join(goals) or goal_text(None)
 
 
 def one_line(result: Result) -> str:
     match result:
         case Skipped():
-            return f"{result.name}: skipped: {result.reason}"
+            return skipped_line(result)
         case MemoryResult():
             return f"{result.name}: stock {result.stock_mb} MB, walspeed {result.walspeed_mb} MB"
         case ScalingResult(sizes_mb=(small_mb, large_mb)):
@@ -81,86 +53,39 @@ def one_line(result: Result) -> str:
         case LoadResult(default=found):
             return (
                 f"{result.name}: stock {figure(found.stock)}, walspeed {figure(found.walspeed)} "
-                f"{found.unit}, ratio {_ratio(found.ratio)}"
-            ) + "".join(f", against {o.against} {_ratio(o.ratio)}" for o in result.others)
-
-
-def memory_warning(hardware: Hardware) -> str:
-    return (
-        f'Warning: "{Medium.MACHINE.value}" is {hardware.file_system} here, which is memory and '
-        "not a disk. Name a directory on a disk with --dir."
-    )
-
-
-def _table(title: str | None, *headings: str, left: int = 1) -> Table:
-    table = Table(
-        title=title, title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False
-    )
-    for place, heading in enumerate(headings):
-        # A narrow terminal may break a cell, but must never hide digits.
-        table.add_column(heading, justify="left" if place < left else "right", overflow="fold")
-    return table
-
-
-def _print_table(out: Console, table: Table) -> None:
-    if table.row_count:
-        needed = Measurement.get(out, out.options.update_width(_WIDE), table).maximum
-        if needed + len(table.columns) <= out.width:
-            table.padding = (0, 1, 0, 0)
-        out.print()
-        out.print(table)
+                f"{found.unit}, ratio {spread_text(found.ratio)}"
+            ) + "".join(f", against {o.against} {spread_text(o.ratio)}" for o in result.others)
 
 
 def print_cases(out: Console, cases: Sequence[Case]) -> None:
-    table = _table(None, "workload/disk/clients", "what", "goal", left=3)
+    table = new_table(None, "workload/disk/clients", "what", "goal", left=3)
     for case in cases:
         table.add_row(case.name, case.description, _goals(case))
-    _print_table(out, table)
+    print_table(out, table)
     out.print(f"\n{Medium.SIMULATED.value} is a simulated 1 ms disk; disk is the machine's own.")
     out.print(_EMULATED_NOTE)
 
 
-def _comparison_cells(found: Comparison) -> list[str | Text]:
-    medians = figure(found.stock), figure(found.walspeed)
-    return [*medians, _ratio(found.ratio), _verdict(found.goal, found.met)]
-
-
-def print_rows(out: Console, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    table = _table(None, *headings, left=len(headings))
-    for row in rows:
-        table.add_row(*row)
-    _print_table(out, table)
-
-
-def print_comparisons(out: Console, rows: Sequence[tuple[str, Comparison]]) -> None:
-    """A line for each comparison, under its case's name."""
-    headings = "case", "against", "unit", "that", "walspeed", "ratio (min..max)", "goal"
-    table = _table("Speed", *headings, left=3)
-    for name, found in rows:
-        table.add_row(name, found.against, found.unit, *_comparison_cells(found))
-    _print_table(out, table)
-
-
 def _speed_table(results: Sequence[Result]) -> Table:
     headings = "workload/disk/clients", "unit", "stock", "walspeed", "ratio (min..max)", "goal"
-    table = _table("Speed", *headings, left=2)
+    table = new_table("Speed", *headings, left=2)
     for result in results:
         if isinstance(result, LoadResult):
-            table.add_row(result.name, result.default.unit, *_comparison_cells(result.default))
+            table.add_row(result.name, result.default.unit, *comparison_cells(result.default))
             if best := result.best_commit_delay:
-                table.add_row(f" best: {best.against}", best.unit, *_comparison_cells(best))
+                table.add_row(f" best: {best.against}", best.unit, *comparison_cells(best))
             for other in result.others:
-                table.add_row(f" against {other.against}", other.unit, *_comparison_cells(other))
+                table.add_row(f" against {other.against}", other.unit, *comparison_cells(other))
         elif isinstance(result, MemoryResult):
             sizes = str(result.stock_mb), str(result.walspeed_mb)
             extra = f"{result.walspeed_mb - result.stock_mb:+} MB"
-            table.add_row(result.name, "MB", *sizes, extra, _verdict(result.goal, result.met))
+            table.add_row(result.name, "MB", *sizes, extra, verdict_text(result.goal, result.met))
     return table
 
 
 def _scaling_table(results: Sequence[Result]) -> Table:
     headings = "case", "MB", "unit", "small", "large", "difference (min..max)", "goal"
-    table = _table("Growth with a setting", *headings, left=3)
+    table = new_table("Growth with a setting", *headings, left=3)
     for result in results:
         if isinstance(result, ScalingResult):
             digits, spread = (2 if result.unit == Cost.STARTUP.value else 0), result.difference
@@ -171,15 +96,15 @@ def _scaling_table(results: Sequence[Result]) -> Table:
                 figure(result.small),
                 figure(result.large),
                 f"{spread.median:+.{digits}f} ({spread.min:+.{digits}f}..{spread.max:+.{digits}f})",
-                _verdict(result.goal, result.met),
+                verdict_text(result.goal, result.met),
             )
     return table
 
 
 def _wal_table(loads: Sequence[LoadResult]) -> Table:
-    table = _table("WAL bytes a commit", "case", "stock", "walspeed", "ratio (min..max)", "goal")
+    table = new_table("WAL bytes a commit", "case", "stock", "walspeed", "ratio (min..max)", "goal")
     for result in loads:
-        table.add_row(result.name, *_comparison_cells(result.wal_per_commit))
+        table.add_row(result.name, *comparison_cells(result.wal_per_commit))
     return table
 
 
@@ -199,7 +124,7 @@ def _counter_text(runs: Sequence[Counters]) -> str:
 
 
 def _counter_table(loads: Sequence[LoadResult]) -> Table:
-    table = _table("The engine's counters", "case", "median of a run; zeros left out", left=2)
+    table = new_table("The engine's counters", "case", "median of a run; zeros left out", left=2)
     table.columns[0].no_wrap = True
     for result in loads:
         rows: dict[str, list[Counters]] = {result.name: []}
@@ -244,8 +169,8 @@ def _notes(report: Report) -> list[str]:
 def print_report(out: Console, report: Report, *, details: bool = True) -> None:
     if details:
         loads = [result for result in report.cases if isinstance(result, LoadResult)]
-        _print_table(out, _counter_table(loads))
-        _print_table(out, _wal_table(loads))
-    _print_table(out, _speed_table(report.cases))
-    _print_table(out, _scaling_table(report.cases))
+        print_table(out, _counter_table(loads))
+        print_table(out, _wal_table(loads))
+    print_table(out, _speed_table(report.cases))
+    print_table(out, _scaling_table(report.cases))
     out.print("", *_notes(report), sep="\n")

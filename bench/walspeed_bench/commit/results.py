@@ -4,27 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
+from ..common.header import STOCK, Header
+from ..common.media import Medium
+from ..common.results import Comparison, Skipped, compare
+from ..common.stats import Goal, Spread, paired_difference
 from .cases import LEVEL_WITH_BEST_DELAY, WAL_VOLUME, LoadCase, MemoryCase, ScalingCase
-from .header import STOCK, WALSPEED, Header
-from .media import Medium
+from .runs import Run
 from .scaling import Sample
-from .stats import Goal, Spread, paired_difference, paired_ratio
-from .testbed import Run
 
 LIMIT = "limit"
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """Walspeed against one other side: both medians, and the per-round ratios."""
-
-    against: str
-    unit: str
-    stock: float
-    walspeed: float
-    ratio: Spread
-    goal: Goal | None
-    met: bool | None
 
 
 @dataclass(frozen=True)
@@ -73,28 +61,12 @@ class ScalingResult:
     runs: list[Sample]  # in the order that they ran
 
 
-@dataclass(frozen=True)
-class Skipped:
-    kind: str = field(default="skipped", init=False)
-    name: str
-    reason: str
-
-
 Result = LoadResult | MemoryResult | ScalingResult | Skipped
 
 
 @dataclass(frozen=True)
 class Report(Header):
     cases: list[Result]
-
-
-def compare(
-    values: dict[str, list[float]], against: str, unit: str, goal: Goal | None
-) -> Comparison:
-    ours, theirs = values[WALSPEED], values[against]
-    ratio = paired_ratio(ours, theirs)
-    met = goal.met_by(ratio.median) if goal else None
-    return Comparison(against, unit, median(theirs), median(ours), ratio, goal, met)
 
 
 def judge_load(

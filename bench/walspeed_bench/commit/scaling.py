@@ -4,12 +4,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import counters, machine
+from ..cluster import Cluster
+from ..common import counters, machine
+from ..common.errors import BenchError
+from ..common.testbed import Side, Testbed, identify
+from ..common.workloads import INSERTS
 from .cases import Cost, ScalingCase
-from .cluster import Cluster
-from .errors import BenchError
-from .testbed import Side, Testbed, identify
-from .workloads import INSERTS
 
 _RING_SIZE = "walspeed.ring_size"
 _MESSAGE_KB = 64

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .cluster import Cluster
+from ..cluster import Cluster
 from .errors import BenchError
 from .media import Medium
 

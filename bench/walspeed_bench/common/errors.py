@@ -4,8 +4,8 @@ import subprocess
 
 import psycopg
 
-from .cluster import ServerError
-from .simdisk import SimDiskError
+from ..cluster import ServerError
+from ..simdisk import SimDiskError
 
 
 class BenchError(RuntimeError):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from .cluster import Cluster
+from ..cluster import Cluster
 from .errors import BenchError
 
 

@@ -39,3 +39,6 @@ class Goal:
 
     def met_by(self, value: float) -> bool:
         return value >= self.bound if self.relation == ">=" else value <= self.bound
+
+
+NEVER_SLOWER = Goal(">=", 0.97)

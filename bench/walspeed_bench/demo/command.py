@@ -3,9 +3,12 @@
 import os
 from dataclasses import replace
 
-from . import cases, commit, crash, render
-from .errors import BenchError
-from .options import Options
+from ..commit import cases, render
+from ..commit import command as commit
+from ..common.errors import BenchError
+from ..common.options import Options
+from ..common.render import console
+from . import crash
 
 ROUNDS = 3
 SECONDS = 1
@@ -52,7 +55,7 @@ def next_steps(*, root: bool) -> str:
 
 
 def run(options: Options) -> None:
-    out = render.console()
+    out = console()
     out.print("Comparing stock PostgreSQL with walspeed under pgbench, for about a minute.")
     report = commit.measure(_cases(), options)
     out.print("Crashing walspeed under load.")

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import psycopg
 
-from . import counters, simdisk
-from .cluster import Cluster, scratch_dir
-from .interrupts import deferred, enter_whole
+from .. import simdisk
+from ..cluster import Cluster, scratch_dir
+from ..common import counters
+from ..common.interrupts import deferred, enter_whole
 
 CLIENTS = 8
 _LOAD_S = 2

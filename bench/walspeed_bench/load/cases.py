@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .cases import select_among
-from .header import STOCK
-from .media import Medium
-from .stats import Goal
+from ..common.cases import select_among
+from ..common.header import STOCK
+from ..common.media import Medium
+from ..common.stats import Goal
 
 ALWAYS_WAL = "always-wal"
 ALWAYS_SYNC = "always-sync"

@@ -4,36 +4,43 @@ A side's first load is not timed, so its first round starts with the second. Eac
 checkpoint, which leaves its server with nothing to do while another is measured.
 """
 
+import argparse
 import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import psycopg
 
-from . import counters, header, load_report, media, pgbench, render, snapshot
-from .cluster import Cluster, Settings, scratch_dir
-from .errors import BenchError
-from .header import STOCK, WALSPEED
-from .interrupts import enter_whole
-from .load_cases import (
+from .. import snapshot
+from ..cluster import Cluster, Settings, scratch_dir
+from ..common import counters, header, media, pgbench
+from ..common.dispatch import dispatch
+from ..common.errors import BenchError
+from ..common.header import STOCK, WALSPEED
+from ..common.interrupts import enter_whole
+from ..common.options import Options
+from ..common.progress import Progress
+from ..common.render import figure
+from ..common.results import Skipped
+from ..common.stats import rotated
+from ..common.testbed import Side, Testbed, identify
+from . import render, results
+from .cases import (
     ALWAYS_SYNC,
     ALWAYS_WAL,
     BYSTANDER_CLIENTS,
     BYSTANDER_RATE,
     SMALL_POOL,
     BulkCase,
+    select,
 )
-from .load_report import BulkReport, BulkResult, BulkRun
-from .options import Options
-from .progress import Progress
-from .results import Skipped
-from .stats import rotated
-from .testbed import Side, Testbed, identify
+from .results import BulkReport, BulkResult, BulkRun
 
 _SETTINGS = {
     "wal_level": "minimal",
@@ -56,6 +63,10 @@ class Session:
     side: Side
     cluster: Cluster
     connection: psycopg.Connection[tuple[Any, ...]]
+
+
+def run(arguments: argparse.Namespace, options: Options) -> None:
+    dispatch(arguments, select(arguments.case), partial(measure, options=options), render)
 
 
 def measure(cases: Sequence[BulkCase], options: Options) -> BulkReport:
@@ -147,8 +158,8 @@ def _measure_case(
                 runs.append(
                     time_loads(case, session, number, range(_loads_a_run(case, options.seconds)))
                 )
-            progress.step_done(f"{activity}: {render.figure(runs[-1].value)} {case.unit}")
-    return load_report.judge(case, runs)
+            progress.step_done(f"{activity}: {figure(runs[-1].value)} {case.unit}")
+    return results.judge(case, runs)
 
 
 def time_loads(

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from ..cases import NEVER_SLOWER
 from ..cluster import Settings
-from ..media import Medium
-from ..stats import Goal
+from ..common.media import Medium
+from ..common.stats import NEVER_SLOWER, Goal
 from . import workloads
 from .workloads import Workload
 

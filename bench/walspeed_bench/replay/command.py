@@ -4,10 +4,10 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from ..cases import select_among
-from ..dispatch import dispatch
-from ..errors import BenchError
-from ..options import Options, positive
+from ..common.cases import select_among
+from ..common.dispatch import dispatch
+from ..common.errors import BenchError
+from ..common.options import Options, positive
 from . import render, rounds
 from .cases import CASES
 

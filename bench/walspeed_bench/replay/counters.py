@@ -4,9 +4,9 @@ import re
 from datetime import datetime
 
 from ..cluster import Cluster
-from ..counters import Counters
-from ..errors import BenchError
-from ..testbed import Side
+from ..common.counters import Counters
+from ..common.errors import BenchError
+from ..common.testbed import Side
 
 _FALSE = ("off", "false", "no", "0")
 

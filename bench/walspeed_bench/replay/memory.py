@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import machine
 from ..cluster import Cluster
+from ..common import machine
 
 _SAMPLE_S = 0.02
 

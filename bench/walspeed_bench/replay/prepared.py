@@ -6,9 +6,9 @@ from pathlib import Path
 
 from .. import snapshot
 from ..cluster import Cluster, scratch_dir
-from ..counters import wal_position
-from ..errors import BenchError
-from ..testbed import Testbed
+from ..common.counters import wal_position
+from ..common.errors import BenchError
+from ..common.testbed import Testbed
 from .workloads import Workload
 
 # Speed for the preparation, and no checkpoint but the one before the load.

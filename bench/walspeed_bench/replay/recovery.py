@@ -7,9 +7,9 @@ from pathlib import Path
 
 from .. import snapshot
 from ..cluster import Cluster, Settings, give_to_server_user
-from ..counters import Counters
-from ..errors import BenchError
-from ..testbed import Side, Testbed, identify
+from ..common.counters import Counters
+from ..common.errors import BenchError
+from ..common.testbed import Side, Testbed, identify
 from . import counters, memory, page_cache, prepared
 from .cases import Recovery
 from .memory import Memory

@@ -7,9 +7,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..header import WALSPEED
-from ..render import _goal, _print_table, _ratio, _table, _verdict, figure, memory_warning
-from ..results import Skipped
+from ..common.header import WALSPEED
+from ..common.render import (
+    figure,
+    goal_text,
+    memory_warning,
+    new_table,
+    print_table,
+    skipped_line,
+    spread_text,
+    verdict_text,
+)
+from ..common.results import Skipped
 from .cases import DEFAULT, TUNED, Case
 from .results import (
     LARGE,
@@ -37,65 +46,65 @@ def _other_rows(result: Result) -> list[Row]:
         case MemoryResult():
             sizes = f"{result.stock_mb:.0f}", f"{result.walspeed_mb:.0f}"
             extra = f"{result.walspeed_mb - result.stock_mb:+.0f}"
-            return [[result.name, "MB", *sizes, extra, _verdict(result.goal, result.met)]]
+            return [[result.name, "MB", *sizes, extra, verdict_text(result.goal, result.met)]]
         case GrowthResult():
             both = times(result.sides[SMALL]), times(result.sides[LARGE])
             sizes = f"{result.small_mb:.0f}", f"{result.large_mb:.0f}"
             extra = f"{result.large_mb - result.small_mb:+.0f}"
-            verdict = _verdict(result.goal, result.met)
+            verdict = verdict_text(result.goal, result.met)
             return [
-                [result.name, "s (redo)", *both, _ratio(result.ratio), verdict],
-                ["", "MB", *sizes, extra, _verdict(result.memory_goal, result.memory_met)],
+                [result.name, "s (redo)", *both, spread_text(result.ratio), verdict],
+                ["", "MB", *sizes, extra, verdict_text(result.memory_goal, result.memory_met)],
             ]
         case LagResult():
-            verdict = _verdict(result.goal, result.met)
+            verdict = verdict_text(result.goal, result.met)
             if result.met is None:
-                verdict = Text(f"{_goal(result.goal)} inconclusive", "yellow")
-            lags = _ratio(result.stock), _ratio(result.walspeed)
+                verdict = Text(f"{goal_text(result.goal)} inconclusive", "yellow")
+            lags = spread_text(result.stock), spread_text(result.walspeed)
             return [[result.name, "s worst", *lags, "", verdict]]
         case IdleResult():
             both = figure(result.stock_ms), figure(result.walspeed_ms)
-            verdict = _verdict(result.goal, result.met)
-            return [[result.name, "ms median", *both, _ratio(result.ratio), verdict]]
+            verdict = verdict_text(result.goal, result.met)
+            return [[result.name, "ms median", *both, spread_text(result.ratio), verdict]]
     return []
 
 
 def one_line(result: Result) -> str:
     if isinstance(result, Skipped):
-        return f"{result.name}: skipped: {result.reason}"
+        return skipped_line(result)
     if isinstance(result, RecoveryResult):
         sides = ", ".join(f"{side} {found.seconds:.2f} s" for side, found in result.sides.items())
-        return f"{result.name}: {sides}, speed-up {_ratio(result.speedup)}"
+        return f"{result.name}: {sides}, speed-up {spread_text(result.speedup)}"
     name, unit, first, second, *_ = _other_rows(result)[0]
     return f"{name}: {second} against {first} {unit}"
 
 
 def print_cases(out: Console, cases: Sequence[Case]) -> None:
-    table = _table(None, "case", "what", "goal", left=3)
+    table = new_table(None, "case", "what", "goal", left=3)
     for case in cases:
-        table.add_row(case.name, case.description, _goal(case.goal))
-    _print_table(out, table)
+        table.add_row(case.name, case.description, goal_text(case.goal))
+    print_table(out, table)
 
 
 def _recovery_table(results: Sequence[Result]) -> Table:
     sides = DEFAULT, TUNED, WALSPEED
     title = "Seconds to the first connection (of redo alone)"
-    table = _table(title, "case", *sides, "speed-up (min..max)", "of redo", "goal")
+    table = new_table(title, "case", *sides, "speed-up (min..max)", "of redo", "goal")
     for result in results:
         if isinstance(result, RecoveryResult):
             table.add_row(
                 result.name,
                 *(times(result.sides[side]) if side in result.sides else "" for side in sides),
-                _ratio(result.speedup),
+                spread_text(result.speedup),
                 f"{result.redo_speedup.median:.2f}",
-                _verdict(result.goal, result.met),
+                verdict_text(result.goal, result.met),
             )
     return table
 
 
 def _other_table(results: Sequence[Result]) -> Table:
     headings = "case", "unit", "stock or small", "walspeed", "ratio or difference", "goal"
-    table = _table("Standbys, memory and growth", *headings, left=2)
+    table = new_table("Standbys, memory and growth", *headings, left=2)
     for result in results:
         for row in _other_rows(result):
             table.add_row(*row)
@@ -103,7 +112,7 @@ def _other_table(results: Sequence[Result]) -> Table:
 
 
 def _counter_table(results: Sequence[Result]) -> Table:
-    table = _table("Replay counters", "case", "median of a run; zeros left out", left=2)
+    table = new_table("Replay counters", "case", "median of a run; zeros left out", left=2)
     table.columns[0].no_wrap = True
     for result in results:
         if not isinstance(result, RecoveryResult | LagResult | IdleResult):
@@ -145,5 +154,5 @@ def _notes(report: Report) -> list[str]:
 
 def print_report(out: Console, report: Report) -> None:
     for table in (_counter_table, _recovery_table, _other_table):
-        _print_table(out, table(report.cases))
+        print_table(out, table(report.cases))
     out.print("", *_notes(report), sep="\n")

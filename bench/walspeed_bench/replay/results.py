@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import TypeVar
 
-from ..header import WALSPEED, Header
-from ..results import Skipped
-from ..stats import Goal, Spread, paired_ratio
+from ..common.header import WALSPEED, Header
+from ..common.results import Skipped
+from ..common.stats import Goal, Spread, paired_ratio
 from .cases import DEFAULT, GrowthCase, IdleCase, LagCase, MemoryCase, RecoveryCase
 from .recovery import Run
 from .standby import IdleRun, LagRun

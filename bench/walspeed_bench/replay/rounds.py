@@ -6,17 +6,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import header, machine, simdisk
+from .. import simdisk
 from ..cluster import make_server_dir, scratch_dir
-from ..header import WALSPEED
-from ..interrupts import enter_whole
-from ..media import Medium
-from ..options import Options as SharedOptions
-from ..progress import Progress
-from ..render import figure, memory_warning
-from ..results import Skipped
-from ..stats import rotated
-from ..testbed import Side, Testbed
+from ..common import header, machine
+from ..common.header import WALSPEED
+from ..common.interrupts import enter_whole
+from ..common.media import Medium
+from ..common.options import Options as SharedOptions
+from ..common.progress import Progress
+from ..common.render import figure, memory_warning
+from ..common.results import Skipped
+from ..common.stats import rotated
+from ..common.testbed import Side, Testbed
 from . import cases, recovery, render, results, standby
 from .cases import DEFAULT, TUNED, Case, GrowthCase, IdleCase, LagCase, MemoryCase, RecoveryCase
 from .prepared import Store

@@ -12,11 +12,11 @@ from threading import Event
 
 from .. import snapshot
 from ..cluster import TIMEOUT_S, Cluster, Settings
-from ..counters import Counters
-from ..errors import BenchError
-from ..interrupts import deferred
-from ..media import Medium
-from ..testbed import Side, attach, identify
+from ..common.counters import Counters
+from ..common.errors import BenchError
+from ..common.interrupts import deferred
+from ..common.media import Medium
+from ..common.testbed import Side, attach, identify
 from . import counters, page_cache
 from .cases import IdleCase, LagCase
 from .recovery import Bed

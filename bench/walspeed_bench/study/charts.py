@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
-from ..stats import Spread
-from ..text import number
+from ..common.stats import Spread
+from ..common.text import number
 from .places import Place
 from .results import Run
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from .. import builds, header, interrupts, render
-from ..errors import BenchError
-from ..options import Options, add_bindir_arguments, bindirs, existing_directory, positive
-from ..text import printable
+from .. import builds
+from ..common import header, interrupts, render
+from ..common.errors import BenchError
+from ..common.options import Options, add_bindir_arguments, bindirs, existing_directory, positive
+from ..common.text import printable
 from . import places, runner
 from .parts import PARTS
 from .plan import FULL, QUICK, Plan

@@ -14,9 +14,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .. import text
-from ..header import STOCK, WALSPEED
-from ..text import printable
+from ..common import text
+from ..common.header import STOCK, WALSPEED
+from ..common.text import printable
 from . import sides
 from .charts import Bars, Chart, Lines, Panel, Plot
 from .parts import break_even, cpu, preparing

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import counters, testbed
-from ..cases import LoadCase
 from ..cluster import Cluster, Settings, scratch_dir, setting_text
-from ..counters import Counters
-from ..errors import BenchError
-from ..interrupts import enter_whole
-from ..options import Options
-from ..testbed import Side, Testbed
-from ..workloads import Workload
+from ..commit import runs
+from ..commit.cases import LoadCase
+from ..common import counters, testbed
+from ..common.counters import Counters
+from ..common.errors import BenchError
+from ..common.interrupts import enter_whole
+from ..common.options import Options
+from ..common.testbed import Side, Testbed
+from ..common.workloads import Workload
 from . import sides
 from .places import MAIN, Place
 from .plan import Plan
@@ -101,7 +102,7 @@ class Lab:
     ) -> Run:
         """Warms up, and times pgbench."""
         case = LoadCase(workload.name, "", workload, trial.place.medium, clients, None)
-        run = testbed.measure(cluster, case, side, trial.round, self.plan.seconds)
+        run = runs.measure(cluster, case, side, trial.round, self.plan.seconds)
         check(run.counters, side, trial.place)
         figures = {
             "tps": run.tps,

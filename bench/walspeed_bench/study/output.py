@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict
 from pathlib import Path
 
-from ..errors import BenchError
+from ..common.errors import BenchError
 from . import page, results
 from .results import Study
 

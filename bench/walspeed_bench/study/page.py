@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..text import printable
+from ..common.text import printable
 from . import drawing
 from .charts import Chart, Plot, Runs
 from .parts import PARTS

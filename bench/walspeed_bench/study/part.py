@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from typing import Any
 
-from ..stats import rotated
+from ..common.stats import rotated
 from .charts import Plot
 from .lab import Lab, Trial
 from .places import MAIN, Place

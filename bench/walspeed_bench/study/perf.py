@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..cluster import scratch_dir
-from ..interrupts import enter_whole
+from ..common.interrupts import enter_whole
 from .lab import Unavailable
 
 # The clock needs no hardware counters.

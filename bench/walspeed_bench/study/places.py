@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from .. import machine, media, simdisk
+from .. import simdisk
 from ..cluster import scratch_dir
-from ..errors import BenchError
-from ..interrupts import deferred
-from ..media import Medium
+from ..common import machine, media
+from ..common.errors import BenchError
+from ..common.interrupts import deferred
+from ..common.media import Medium
 
 Kind = Literal["disk", "simulated", "emulated", "pmem"]
 

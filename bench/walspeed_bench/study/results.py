@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..counters import Counters
-from ..header import SCHEMA_VERSION, Header
-from ..machine import Hardware
+from ..common.counters import Counters
+from ..common.header import SCHEMA_VERSION, Header
+from ..common.machine import Hardware
 from .places import Place
 from .plan import Plan
 

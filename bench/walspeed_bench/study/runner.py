@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
 
-from ..errors import FAILURES
-from ..header import STOCK
-from ..options import Options
-from ..progress import Progress
-from ..render import memory_warning
-from ..text import printable
-from ..workloads import INSERTS
+from ..common.errors import FAILURES
+from ..common.header import STOCK
+from ..common.options import Options
+from ..common.progress import Progress
+from ..common.render import memory_warning
+from ..common.text import printable
+from ..common.workloads import INSERTS
 from .lab import Lab, Trial, Unavailable
 from .part import Part
 from .places import MAIN

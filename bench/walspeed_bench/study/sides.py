@@ -1,9 +1,9 @@
 """The contenders. Each differs from stock only in the settings here."""
 
 from ..cluster import Settings
-from ..header import STOCK
-from ..options import Options
-from ..testbed import Side
+from ..common.header import STOCK
+from ..common.options import Options
+from ..common.testbed import Side
 from .places import Place
 
 DISK = "disk"

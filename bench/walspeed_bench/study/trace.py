@@ -5,8 +5,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Event
 
-from ..interrupts import deferred
-from ..stats import Spread
+from ..common.interrupts import deferred
+from ..common.stats import Spread
 from .charts import Line
 from .results import Figures, Run
 

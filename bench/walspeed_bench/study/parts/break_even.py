@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from ... import load, text
-from ...header import WALSPEED
-from ...load_cases import ALWAYS_SYNC, ALWAYS_WAL, BETTER_BRANCH, BulkCase, NewTables
-from ...stats import Goal, rotated
+from ...common import text
+from ...common.header import WALSPEED
+from ...common.stats import Goal, rotated
+from ...load import command as load
+from ...load.cases import ALWAYS_SYNC, ALWAYS_WAL, BETTER_BRANCH, BulkCase, NewTables
 from ..charts import Chart, Lines, Panel, Plot, Runs
 from ..lab import Lab, Trial
 from ..part import WAL_ROOM_MB, Part

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ... import pgbench
-from ...header import STOCK
-from ...testbed import spare_segments
-from ...workloads import ROWS_328
+from ...common import pgbench
+from ...common.header import STOCK
+from ...common.testbed import spare_segments
+from ...common.workloads import ROWS_328
 from .. import perf, sides
 from ..charts import Bars, Chart, Panel, Plot, Runs
 from ..lab import Lab, Trial, Unavailable

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...cluster import Cluster
-from ...header import STOCK
-from ...stats import rotated
-from ...testbed import spare_segments
-from ...workloads import Workload
+from ...common.header import STOCK
+from ...common.stats import rotated
+from ...common.testbed import spare_segments
+from ...common.workloads import Workload
 from ..charts import Chart, Line, Lines, Panel, Plot, Runs
 from ..lab import Lab, Trial
 from ..part import MAIN_AND_MEMORY, Part, turns

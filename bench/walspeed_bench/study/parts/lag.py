@@ -9,15 +9,15 @@ from statistics import mean
 from threading import Event
 
 from ...cluster import Cluster, make_server_dir
-from ...errors import BenchError
-from ...header import STOCK, WALSPEED
-from ...media import Medium
+from ...common.errors import BenchError
+from ...common.header import STOCK, WALSPEED
+from ...common.media import Medium
+from ...common.testbed import Side
 from ...replay import standby as standbys
 from ...replay.prepared import Store
 from ...replay.recovery import Bed
 from ...replay.standby import BATCHES_A_SECOND
 from ...replay.workloads import LARGE_BANK, share
-from ...testbed import Side
 from .. import trace
 from ..charts import Chart, Lines, Panel, Plot, Runs
 from ..lab import Lab, Trial

@@ -8,13 +8,14 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ... import counters, snapshot
+from ... import snapshot
 from ...cluster import TIMEOUT_S, Cluster
-from ...errors import BenchError
-from ...header import STOCK
+from ...common import counters
+from ...common.errors import BenchError
+from ...common.header import STOCK
+from ...common.testbed import Side, identify
+from ...common.workloads import INSERTS
 from ...snapshot import SEGMENT_MB
-from ...testbed import Side, identify
-from ...workloads import INSERTS
 from .. import sides
 from ..charts import Chart, Line, Lines, Panel, Plot, Runs
 from ..lab import Lab, Trial, check

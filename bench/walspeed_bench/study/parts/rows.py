@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ...header import STOCK
-from ...workloads import ROWS_24, ROWS_328
+from ...common.header import STOCK
+from ...common.workloads import ROWS_24, ROWS_328
 from .. import sides
 from ..charts import Bars, Chart, Panel, Plot, Runs
 from ..lab import Lab, Trial

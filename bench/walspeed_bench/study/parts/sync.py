@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 
 from ...cluster import TIMEOUT_S, Cluster, ServerError
-from ...errors import BenchError
-from ...header import STOCK
-from ...stats import rotated
-from ...workloads import Workload
+from ...common.errors import BenchError
+from ...common.header import STOCK
+from ...common.stats import rotated
+from ...common.workloads import Workload
 from ..charts import Bars, Chart, Panel, Plot, Runs
 from ..lab import Lab, Trial
 from ..part import Part

@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import partial
 from threading import Event
 
-from ... import counters, pgbench
 from ...cluster import Cluster
-from ...errors import BenchError
-from ...header import STOCK
+from ...common import counters, pgbench
+from ...common.errors import BenchError
+from ...common.header import STOCK
+from ...common.workloads import Workload
 from ...snapshot import SEGMENT_MB
-from ...workloads import Workload
 from .. import sides, trace
 from ..charts import Chart, Lines, Panel, Plot, Runs
 from ..lab import Lab, Trial, check

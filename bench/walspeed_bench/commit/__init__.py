@@ -1,0 +1,1 @@
+"""`walspeed-bench commit`: throughput and latency of commits under each engine."""

@@ -1,0 +1,137 @@
+"""One run of a pgbench load on one side, and the checks that it measured what it claims."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from .. import snapshot
+from ..cluster import Cluster
+from ..common import counters, pgbench
+from ..common.counters import Counters
+from ..common.errors import BenchError
+from ..common.testbed import Side, Testbed, attach, identify, is_streaming
+from ..common.workloads import COPY_ROWS
+from .cases import LoadCase, Metric
+
+_MIN_SEGMENTS_GROWN = 3
+
+
+@dataclass(frozen=True)
+class Run:
+    side: str
+    round: int
+    value: float  # of the case's metric
+    transactions: int
+    tps: float
+    mean_latency_ms: float
+    wal_bytes: int
+    segments_at_start: int
+    segments_at_end: int
+    counters: Counters | None
+    standby_counters: Counters | None = None  # of a standby with a ring, since it started
+
+
+def prepare(testbed: Testbed, case: LoadCase) -> None:
+    """Does the slow set-up that the case's runs share."""
+    testbed.template(case.workload)
+    for medium in case.media:
+        testbed.root(medium)
+
+
+def run(testbed: Testbed, case: LoadCase, side: Side, round_number: int, seconds: int) -> Run:
+    """Measures one side, after prepare()."""
+    with _servers(testbed, case, testbed.with_ring(side, case.ring), seconds) as (primary, standby):
+        # What generates the load must not differ between the sides.
+        primary.bindir = testbed.stock_bindir
+        run = measure(primary, case, side, round_number, seconds)
+        if case.standby and not is_streaming(primary, case.standby):
+            raise primary.error("the standby stopped streaming during the run")
+        if standby and case.ring and side.engine:
+            run = replace(run, standby_counters=counters.read(standby))
+        if run.counters and run.counters["engine"] == "ring":
+            # Only a ring that a clean stop has drained is used again by the next run.
+            primary.stop()
+            if standby:
+                standby.stop()
+    if run.counters is not None and side.engine:
+        counters.check(run.counters, side.engine)
+        counters.check_medium(run.counters, case.ring or case.medium)
+    if run.standby_counters and case.ring:
+        counters.check(run.standby_counters, "ring", standby=True)
+        counters.check_medium(run.standby_counters, case.ring)
+    grown = run.segments_at_end - run.segments_at_start
+    if case.workload.wal_mb_per_s is None and grown < _MIN_SEGMENTS_GROWN:
+        raise BenchError(
+            f"{side.name}'s pg_wal grew by only {grown} segments, so the run did not measure "
+            "growth: try a larger --seconds"
+        )
+    return run
+
+
+@contextmanager
+def _servers(
+    testbed: Testbed, case: LoadCase, side: Side, seconds: int
+) -> Iterator[tuple[Cluster, Cluster | None]]:
+    state = side, case.workload, case.medium, seconds
+    primary = testbed.restored("primary", *state)
+    standby = testbed.restored("standby", *state) if case.standby else None
+    with ExitStack() as running:
+        running.enter_context(primary)
+        waits = {"synchronous_standby_names": "*"} if case.standby == "sync" else {}
+        primary.start({**side.settings, **waits})
+        if standby and case.standby:
+            attach(running.enter_context(standby), primary, side.settings, case.standby)
+        identify(primary, side)
+        yield primary, standby
+
+
+def _load_options(case: LoadCase, round_number: int, seconds: int) -> list[str]:
+    # Within a round, every side gets the same random numbers and arrival times.
+    options = [f"--random-seed={round_number + 1}"]
+    if case.workload.transactions:
+        options.append(f"--transactions={case.workload.transactions(seconds) // case.clients}")
+    else:
+        options.append(f"--time={seconds}")
+    if case.rate:
+        options.append(f"--rate={case.rate}")
+    if case.metric is Metric.WORST_LATENCY:
+        options.append("--log")
+    return options
+
+
+def measure(cluster: Cluster, case: LoadCase, side: Side, round_number: int, seconds: int) -> Run:
+    """Warms a running server up, and times the case's load."""
+    script = case.workload.script
+    for statement in case.workload.warm_up_sql:
+        cluster.sql(statement)
+    if count := case.workload.warm_up_transactions:
+        pgbench.run(cluster, script, case.clients, [f"--transactions={count}", "--random-seed=0"])
+
+    before = counters.read(cluster) if side.engine else None
+    start = counters.wal_position(cluster)
+    segments_at_start = len(snapshot.segments(cluster.data / "pg_wal"))
+    summary = pgbench.run(cluster, script, case.clients, _load_options(case, round_number, seconds))
+    return Run(
+        side=side.name,
+        round=round_number,
+        value=_value(case.metric, summary, cluster),
+        transactions=summary.transactions,
+        tps=summary.tps,
+        mean_latency_ms=summary.mean_latency_ms,
+        wal_bytes=counters.wal_position(cluster) - start,
+        segments_at_start=segments_at_start,
+        segments_at_end=len(snapshot.segments(cluster.data / "pg_wal")),
+        counters=counters.since(before, counters.read(cluster)) if before else None,
+    )
+
+
+def _value(metric: Metric, summary: pgbench.Summary, cluster: Cluster) -> float:
+    match metric:
+        case Metric.TPS:
+            return summary.tps
+        case Metric.ROWS:
+            return summary.tps * COPY_ROWS
+        case Metric.MEAN_LATENCY:
+            return summary.mean_latency_ms
+        case Metric.WORST_LATENCY:
+            return pgbench.worst_latency_ms(pgbench.take_log(cluster))

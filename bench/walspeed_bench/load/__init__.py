@@ -1,0 +1,1 @@
+"""`walspeed-bench load`: bulk loads that skip WAL."""
