@@ -13,12 +13,12 @@ export PREFIX PG_TARBALL MESON_OPTIONS TO FROM PYTEST_OPTIONS PART RESUME
 
 .NOTPARALLEL:
 .PHONY: all stock release check-build demo install install-stock need-prefix deb deps-build \
-	deps-deb deps-test deps-lint deps-long test test-long test-unit lint format patches-edit \
-	patches-save patches-rebase clean
+	deps-deb deps-demo deps-bench deps-test deps-lint deps-long test test-long test-unit lint \
+	format patches-edit patches-save patches-rebase clean
 
-all: deps-test stock release
+all: deps-bench stock release
 
-deps-build deps-deb deps-test deps-lint deps-long:
+deps-build deps-deb deps-demo deps-bench deps-test deps-lint deps-long:
 	@scripts/install-deps $(@:deps-%=%)
 
 stock release: deps-build
@@ -27,7 +27,7 @@ stock release: deps-build
 check-build: deps-test
 	@scripts/build check
 
-demo: all
+demo: deps-demo stock release
 	@bench/walspeed-bench demo
 
 need-prefix:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from dataclasses import asdict, replace
 from html.parser import HTMLParser
 from itertools import groupby
@@ -198,3 +199,10 @@ def test_the_break_even_is_where_syncing_stays_cheaper(logging_ms, expected_kb):
 def test_numbers():
     shown = [text.number(value) for value in (0, 12, 0.01234, 5.678, 12345.6)]
     assert shown == ["0", "12", "0.0123", "5.68", "12,346"]
+
+
+def test_a_study_without_matplotlib_says_how_to_get_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert cli.main(["study", f"--output={tmp_path / 'report'}"]) == 1
+    assert 'run "make" first' in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []

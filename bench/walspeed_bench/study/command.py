@@ -4,6 +4,7 @@ import argparse
 import re
 from dataclasses import replace
 from datetime import datetime
+from importlib.util import find_spec
 from pathlib import Path
 
 from .. import builds
@@ -107,6 +108,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise BenchError(f"--from measures nothing: leave out --{idle[0].replace('_', '-')}")
 
     # Only now, since Matplotlib takes longer to load than most commands take to answer.
+    if not find_spec("matplotlib"):
+        raise BenchError(
+            'the plots need Matplotlib, which "make demo" leaves out: run "make" first'
+        )
     from . import output, page
 
     directory = arguments.output or Path(f"study-{datetime.now():%Y%m%d-%H%M%S}")

@@ -1,0 +1,67 @@
+"""Each make target installs what it needs and no more, in a checkout whose installers only log."""
+
+import os
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+pytestmark = pytest.mark.skipif(
+    platform.freedesktop_os_release()["ID"] != "debian", reason="only Debian is set up by make"
+)
+
+
+def write_program(path, script):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+
+
+@pytest.fixture
+def make(tmp_path):
+    """make(target): the arguments of each installer and program that the target ran."""
+    log, stubs = tmp_path / "log", tmp_path / "stubs"
+    subprocess.run(["/usr/bin/python3", "-m", "venv", tmp_path / "build/venv"], check=True)
+    logged = "scripts/build", "scripts/install-tools", "bench/walspeed-bench", "build/venv/bin/pip"
+    for program in (*logged, "stubs/apt-get"):
+        write_program(tmp_path / program, f'echo "${{0##*/}}" "$@" >>"{log}"')
+    write_program(stubs / "sudo", 'exec "$@"')
+    write_program(stubs / "pkg-config", "exit 1")  # so every library seems to be missing
+    for file in ["Makefile", "pyproject.toml", "scripts/install-deps", "scripts/common.sh"]:
+        shutil.copy(ROOT / file, tmp_path / file)
+
+    def run(target):
+        log.write_text("")
+        path = f"{stubs}:{os.environ['PATH']}"
+        variables = {"PATH": path, "WALSPEED_BUILD_DIR": tmp_path / "build"}
+        subprocess.run(["make", target], cwd=tmp_path, env=variables, check=True)
+        ran = {}
+        for program, *arguments in map(str.split, log.read_text().splitlines()):
+            ran.setdefault(program, []).extend(arguments)
+        return ran
+
+    return run
+
+
+def test_each_target_adds_only_what_it_needs(make, tmp_path):
+    demo = make("demo")
+    assert "install-tools" not in demo
+    assert "libfuse3-dev" in demo["apt-get"]
+    assert "libcmocka-dev" not in demo["apt-get"]
+    assert demo["pip"] == ["install", "--editable", str(tmp_path)]
+    assert (demo["build"], demo["walspeed-bench"]) == (["stock", "release"], ["demo"])
+
+    everything = make("all")
+    assert "install-tools" not in everything
+    assert everything["pip"][-1] == f"{tmp_path}[study]"
+
+    tests = make("deps-test")
+    assert tests["install-tools"] == ["short"]
+    assert "libcmocka-dev" in tests["apt-get"]
+    assert tests["pip"][-1] == f"{tmp_path}[dev]"
+
+    assert "pip" not in make("demo")
