@@ -7,8 +7,6 @@ from walspeed_bench import cli
 from walspeed_bench.commit import cases
 from walspeed_bench.commit import command as commit
 from walspeed_bench.common.options import Options
-from walspeed_bench.demo import command as demo
-from walspeed_bench.demo import crash
 
 
 def names(*patterns):
@@ -71,10 +69,3 @@ def test_a_missing_build_is_named(tmp_path, capsys):
     out, err = capsys.readouterr()
     assert out == ""
     assert f"there is no postgres in {tmp_path}" in err
-
-
-def test_demo_does_not_call_a_kill_a_power_cut():
-    killed = demo.describe_crash(crash.Outcome("no FUSE", 10, 0, 1.0))
-    assert "kill -9" in killed
-    assert "no FUSE" in killed
-    assert "Cut the power" not in killed

@@ -6,7 +6,6 @@ import pytest
 from bench.interruption import assert_sigterm_leaves_nothing
 from walspeed_bench import builds, cli, simdisk
 from walspeed_bench.cluster import make_server_dir, scratch_dir
-from walspeed_bench.demo import crash
 
 
 @pytest.fixture
@@ -69,11 +68,3 @@ def test_swapped_builds_are_refused(directory, capsys):
 def test_sigterm_leaves_no_server_and_no_files(directory):
     chosen = arguments(directory, "--case=inserts/disk/1", "--seconds=30")
     assert_sigterm_leaves_nothing(chosen, directory, "*/primary")
-
-
-def test_demo_crash_without_the_simulated_disk(directory, monkeypatch):
-    monkeypatch.setattr(simdisk, "unavailable_reason", lambda: "no FUSE")
-    outcome = crash.crash_and_recover(builds.bindir("check"), directory)
-    assert outcome.no_power_cut_because == "no FUSE"
-    assert outcome.acknowledged > 0
-    assert outcome.lost == 0

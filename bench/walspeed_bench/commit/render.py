@@ -166,11 +166,10 @@ def _notes(report: Report) -> list[str]:
     return notes + [one_line(result) for result in report.cases if isinstance(result, Skipped)]
 
 
-def print_report(out: Console, report: Report, *, details: bool = True) -> None:
-    if details:
-        loads = [result for result in report.cases if isinstance(result, LoadResult)]
-        print_table(out, _counter_table(loads))
-        print_table(out, _wal_table(loads))
+def print_report(out: Console, report: Report) -> None:
+    loads = [result for result in report.cases if isinstance(result, LoadResult)]
+    print_table(out, _counter_table(loads))
+    print_table(out, _wal_table(loads))
     print_table(out, _speed_table(report.cases))
     print_table(out, _scaling_table(report.cases))
     out.print("", *_notes(report), sep="\n")

@@ -1,22 +1,15 @@
 """`walspeed-bench demo`: a short comparison, a crash, and what to do next."""
 
 import os
-from dataclasses import replace
 
-from ..commit import cases, render
 from ..commit import command as commit
 from ..common.errors import BenchError
 from ..common.options import Options
 from ..common.render import console
-from . import crash
+from . import comparison, crash
 
 ROUNDS = 3
 SECONDS = 1
-
-
-def _cases() -> list[cases.Case]:
-    chosen = cases.select(["inserts/*/8", "growth/sim1ms/4"])
-    return [replace(c, commit_delays_us=()) for c in chosen if isinstance(c, cases.LoadCase)]
 
 
 def describe_crash(outcome: crash.Outcome) -> str:
@@ -57,13 +50,13 @@ def next_steps(*, root: bool) -> str:
 def run(options: Options) -> None:
     out = console()
     out.print("Comparing stock PostgreSQL with walspeed under pgbench, for about a minute.")
-    report = commit.measure(_cases(), options)
+    report = commit.measure(comparison.cases(), options)
     out.print("Crashing walspeed under load.")
     outcome = crash.crash_and_recover(options.walspeed_bindir, options.directory)
 
-    render.print_report(out, report, details=False)
+    comparison.print_report(out, report)
     out.print("", describe_crash(outcome), "", sep="\n")
     if outcome.lost:
         raise BenchError("acknowledged commits were lost: do not use this build")
     out.print(next_steps(root=os.geteuid() == 0), soft_wrap=True)
-    out.print("\nEvery case and goal: bench/walspeed-bench commit")
+    out.print("\nTo compare more workloads: bench/walspeed-bench commit")
