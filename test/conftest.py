@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from walspeed_bench import builds, simdisk
-from walspeed_bench.cluster import Cluster, as_server_user, make_server_dir, scratch_dir
+
+from walspeed_harness import builds, simdisk
+from walspeed_harness.cluster import Cluster, as_server_user, make_server_dir, scratch_dir
 
 LOG_LINES_SHOWN = 80
 WORK = pytest.StashKey()

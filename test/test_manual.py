@@ -2,7 +2,7 @@
 
 import re
 
-from walspeed_bench.builds import CHECKOUT
+from walspeed_harness.builds import CHECKOUT
 
 README = CHECKOUT / "README.md"
 PAGES = sorted((CHECKOUT / "docs").glob("*.md"))

@@ -5,7 +5,8 @@ import re
 import sys
 from collections.abc import Sequence
 
-from . import builds
+from walspeed_harness import builds
+
 from .commit import command as commit
 from .common import interrupts
 from .common.errors import FAILURES

@@ -11,9 +11,10 @@ import subprocess
 from pathlib import Path
 from typing import Self
 
+from .builds import CHECKOUT
 from .cluster import as_server_user
 
-SCRIPT = Path(__file__).resolve().parents[2] / "test" / "rigs" / "simdisk" / "simdisk"
+SCRIPT = CHECKOUT / "harness" / "simdisk" / "simdisk"
 
 _FS_IOC_FIEMAP = 0xC020660B
 _FIEMAP_FLAG_SYNC = 1

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+
 from walspeed_bench import cli
 from walspeed_bench.commit import cases
 from walspeed_bench.commit import command as commit

@@ -3,7 +3,9 @@
 import re
 
 import pytest
-from walspeed_bench import builds, cli, simdisk
+
+from walspeed_bench import cli
+from walspeed_harness import builds, simdisk
 
 INSIDERS_WORDS = re.compile(r"\bgoal|\bmet\b|missed|[<>]=|sim1ms|inserts/|growth/", re.IGNORECASE)
 

@@ -3,9 +3,11 @@
 import json
 
 import pytest
+
 from bench.interruption import assert_sigterm_leaves_nothing
-from walspeed_bench import builds, cli, simdisk
-from walspeed_bench.cluster import make_server_dir, scratch_dir
+from walspeed_bench import cli
+from walspeed_harness import builds, simdisk
+from walspeed_harness.cluster import make_server_dir, scratch_dir
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from walspeed_bench import builds, cli
+
+from walspeed_bench import cli
 from walspeed_bench.commit import cases, results
 from walspeed_bench.commit import command as commit
 from walspeed_bench.commit.runs import Run
@@ -15,6 +16,7 @@ from walspeed_bench.common.errors import BenchError
 from walspeed_bench.common.media import Medium
 from walspeed_bench.common.options import Options
 from walspeed_bench.common.stats import Spread
+from walspeed_harness import builds
 
 
 def case(name):

@@ -4,8 +4,9 @@ import signal
 import time
 
 import pytest
-from walspeed_bench.cluster import TIMEOUT_S
+
 from walspeed_bench.common import interrupts
+from walspeed_harness.cluster import TIMEOUT_S
 
 
 def test_a_signal_that_lands_in_a_finalizer_is_not_lost():

@@ -3,10 +3,12 @@
 import json
 
 import pytest
-from walspeed_bench import builds, cli, simdisk
+
+from walspeed_bench import cli
 from walspeed_bench.common import pgbench
 from walspeed_bench.load import cases, results
 from walspeed_bench.load.results import BulkRun
+from walspeed_harness import builds, simdisk
 
 
 def arguments(work, *more):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+
 from walspeed_bench import cli
 from walspeed_bench.common.errors import BenchError
 from walspeed_bench.common.options import Options

@@ -3,10 +3,12 @@
 import json
 
 import pytest
+
 from bench.interruption import assert_sigterm_leaves_nothing
-from walspeed_bench import builds, cli, simdisk, snapshot
-from walspeed_bench.cluster import make_server_dir, scratch_dir
+from walspeed_bench import cli
 from walspeed_bench.replay.cases import CASES
+from walspeed_harness import builds, simdisk, snapshot
+from walspeed_harness.cluster import make_server_dir, scratch_dir
 
 
 @pytest.fixture

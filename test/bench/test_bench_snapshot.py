@@ -1,7 +1,8 @@
 """Every run starts from the same bytes."""
 
 import pytest
-from walspeed_bench import snapshot
+
+from walspeed_harness import snapshot
 
 CURRENT = "0000000100000000000000FE"
 SPARES = ["0000000100000000000000FF", "000000010000000100000000"]

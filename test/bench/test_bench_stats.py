@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from walspeed_bench.commit import cases, results
 from walspeed_bench.commit.runs import Run
 from walspeed_bench.common import counters, pgbench

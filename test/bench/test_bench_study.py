@@ -9,6 +9,7 @@ from itertools import groupby
 from xml.etree import ElementTree
 
 import pytest
+
 from walspeed_bench import cli
 from walspeed_bench.common import machine, text
 from walspeed_bench.study import command, page, perf, sides, trace

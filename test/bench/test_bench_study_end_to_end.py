@@ -4,12 +4,14 @@ import json
 import os
 
 import pytest
+
 from bench.interruption import assert_sigterm_leaves_nothing
-from walspeed_bench import builds, cli, simdisk
-from walspeed_bench.cluster import make_server_dir, scratch_dir
+from walspeed_bench import cli
 from walspeed_bench.common import media
 from walspeed_bench.study import perf, sides
 from walspeed_bench.study.parts import PARTS
+from walspeed_harness import builds, simdisk
+from walspeed_harness.cluster import make_server_dir, scratch_dir
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 XLOG = "src/backend/access/transam/xlog.c"
 INTERNAL = "src/include/access/xlog_internal.h"

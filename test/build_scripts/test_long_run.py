@@ -32,8 +32,9 @@ def test_short(step):
 @pytest.fixture
 def run(tmp_path):
     """run(**variables): the exit status, the tests that ran, and the output."""
-    for folder in ["src", "patches", "bench", "packaging", "examples", "build/install/check/bin"]:
-        (tmp_path / folder).mkdir(parents=True)
+    for folder in ["src", "patches", "bench", "harness", "packaging", "examples"]:
+        (tmp_path / folder).mkdir()
+    (tmp_path / "build/install/check/bin").mkdir(parents=True)
     (tmp_path / "build/install/check/bin/postgres").touch()
     (tmp_path / "build/venv").symlink_to(sys.prefix)
     (tmp_path / "pytest.ini").write_text("[pytest]\ntestpaths = test\nmarkers = long\n")

@@ -7,6 +7,7 @@ import subprocess
 import tarfile
 
 import pytest
+
 from build_scripts.releases import stock_source
 
 PREFIX = "usr/lib/walspeed/18"

@@ -1,6 +1,7 @@
 """Obtaining PostgreSQL, applying the series to it, and editing the series."""
 
 import pytest
+
 from build_scripts.releases import make_release, pin, replacing
 
 CHANGED_CONTEXT = replacing("contrib/meson.build", "subdir('unaccent')", "subdir('other')")

@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+
 from build_scripts import releases
 from build_scripts.releases import checksum_line, make_release, pin, replacing
 

@@ -2,11 +2,12 @@ import os
 import zlib
 
 import pytest
+
 from rigs.pmem import SimMemory
 from rigs.powercut import Trial
 from rigs.write_paths import WRITE_PATHS
 from server.engines import engine_settings
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 
 @pytest.fixture

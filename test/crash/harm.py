@@ -3,9 +3,10 @@
 from contextlib import nullcontext
 
 import pytest
+
 from rigs.ledger import Violation
 from rigs.write_paths import UNDRAINED
-from walspeed_bench.cluster import ServerError
+from walspeed_harness.cluster import ServerError
 
 LOST = "acknowledged commits were lost"
 

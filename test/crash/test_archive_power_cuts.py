@@ -4,12 +4,13 @@ import subprocess
 
 import pytest
 from psycopg.conninfo import make_conninfo
+
 from rigs.workload import MIXED, Client
 from server.engines import ENGINES
 from server.support import MB, wait_for_replay, wait_until
 from server.wal import Wal, flush_position
-from walspeed_bench import builds
-from walspeed_bench.cluster import SUPERUSER, Cluster, as_server_user, make_server_dir
+from walspeed_harness import builds
+from walspeed_harness.cluster import SUPERUSER, Cluster, as_server_user, make_server_dir
 
 pytestmark = pytest.mark.long
 

@@ -2,6 +2,7 @@
 
 import psycopg
 import pytest
+
 from crash.harm import STILL, long
 from rigs import bulk
 from rigs.ledger import Violation

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 import pytest
+
 from rigs.workload import FLOOD, LONE, MIXED, TINY
 from rigs.write_paths import NO_WORKER
 

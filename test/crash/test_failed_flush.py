@@ -9,11 +9,12 @@ from contextlib import ExitStack, suppress
 
 import psycopg
 import pytest
+
 from crash.harm import commit_some, long
 from rigs.workload import TINY
 from rigs.write_paths import FLUSHING_PATHS, UNDRAINED
 from server.processes import wal_writer_stopped
-from walspeed_bench.cluster import TIMEOUT_S
+from walspeed_harness.cluster import TIMEOUT_S
 
 PANIC = re.compile(r"PANIC: .*Input/output error")
 BULK = "SELECT pg_logical_emit_message(true, 'bulk', repeat('12345678', 400000))"  # over a batch

@@ -1,6 +1,7 @@
 """The audit accepts what a recovery may do, and nothing else."""
 
 import pytest
+
 from rigs.ledger import Ledger, Violation
 
 COMMITTED, PREPARED, SURVIVOR, DISCARDED, STRANGER = range(5)

@@ -1,6 +1,7 @@
 """The mapped engine needs each of its flushes and fences, and each of its erasures."""
 
 import pytest
+
 from crash.harm import LOST, commit_some, harm_unless_none, long, with_fault
 from server.support import INSERT, KB, MB, QUIET, row_count
 from server.wal import PAGE, SECTOR, Wal, emit, end_position, round_up

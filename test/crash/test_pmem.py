@@ -1,6 +1,7 @@
 """The cut of simulated persistent memory mixes whole lines, and only those that may be lost."""
 
 import pytest
+
 from rigs.pmem import LINE, SimMemory
 
 SIZE = 3 * 1024 * 1024

@@ -5,6 +5,7 @@ import random
 from typing import NamedTuple
 
 import pytest
+
 from rigs.workload import LONE, MIXED, TINY
 from rigs.write_paths import WRITE_PATHS
 

@@ -7,8 +7,9 @@ from collections import Counter
 
 import psycopg
 import pytest
-from crash.harm import harm_unless_none, long
 from psycopg.conninfo import make_conninfo
+
+from crash.harm import harm_unless_none, long
 from replay.modes import (
     ASYNC,
     DIRECT,
@@ -29,8 +30,8 @@ from rigs.replayer import Replayer
 from rigs.workload import MIXED, Client
 from rigs.write_paths import WRITE_PATHS
 from server.support import make_synchronous, wait_until
-from walspeed_bench import builds
-from walspeed_bench.cluster import SUPERUSER, Cluster, as_server_user
+from walspeed_harness import builds
+from walspeed_harness.cluster import SUPERUSER, Cluster, as_server_user
 
 BY_FILE = {"recovery_init_sync_method": "fsync"}  # the rig's own choice is syncfs
 MODES = {

@@ -3,13 +3,14 @@
 import subprocess
 
 import pytest
+
 from crash.harm import LOST, commit_some, harm_unless_none, long, with_fault
 from rigs.ledger import Violation
 from rigs.workload import TINY
 from server.processes import wal_writer_stopped
 from server.support import wait_until
-from walspeed_bench import builds
-from walspeed_bench.cluster import ServerError, as_server_user
+from walspeed_harness import builds
+from walspeed_harness.cluster import ServerError, as_server_user
 
 STALE = "ring .* is stale"
 AHEAD = "ring .* is newer than the data directory"

@@ -4,12 +4,13 @@ import re
 import subprocess
 
 import pytest
-from crash.harm import LOST, commit_some, harm_unless_none, long
 from psycopg.conninfo import make_conninfo
+
+from crash.harm import LOST, commit_some, harm_unless_none, long
 from rigs.workload import MIXED, TINY
 from server.support import make_synchronous, wait_until
-from walspeed_bench import builds
-from walspeed_bench.cluster import SUPERUSER, Cluster, as_server_user
+from walspeed_harness import builds
+from walspeed_harness.cluster import SUPERUSER, Cluster, as_server_user
 
 
 @pytest.fixture

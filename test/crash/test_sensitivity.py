@@ -1,6 +1,7 @@
 """The power cuts notice a protection that was removed on purpose."""
 
 import pytest
+
 from rigs.ledger import Violation
 from rigs.workload import TINY, Client
 

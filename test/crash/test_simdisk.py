@@ -6,7 +6,8 @@ import os
 from contextlib import contextmanager
 
 import pytest
-from walspeed_bench.simdisk import SimDiskError
+
+from walspeed_harness.simdisk import SimDiskError
 
 CHUNK = 32 << 10
 CHUNKS = 40

@@ -4,10 +4,11 @@ import itertools
 from contextlib import ExitStack
 
 import pytest
+
 from rigs.daxvm.guest import Guest, unavailable_reason
 from rigs.daxvm.server import Server, make_template
-from walspeed_bench import builds
-from walspeed_bench.cluster import scratch_dir
+from walspeed_harness import builds
+from walspeed_harness.cluster import scratch_dir
 
 NUMBERS = itertools.count()
 

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from rigs import manual
 from rigs.daxvm.guest import BLOCK
 from server.support import wait_for_log, wait_until

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from server.support import wait_until
 
 pytestmark = pytest.mark.long

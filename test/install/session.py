@@ -5,7 +5,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from walspeed_bench.cluster import as_server_user
+from walspeed_harness.cluster import as_server_user
 
 ROOT = Path(__file__).parents[2]
 

@@ -3,8 +3,9 @@
 import shutil
 
 import pytest
+
 from install.session import ROOT, Session, make, run
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 pytestmark = pytest.mark.long
 

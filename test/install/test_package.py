@@ -6,9 +6,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from install import sandbox
 from install.session import ROOT, Session, make, run
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 pytestmark = [
     pytest.mark.long,

@@ -1,6 +1,7 @@
 """Putting a cluster under an engine, and checking what it has kept."""
 
 import pytest
+
 from rigs.workload import SCHEMA, Client, Workload
 from server.engines import engine_settings
 from server.ring.steps import shell

@@ -12,7 +12,7 @@ from operations.steps import (
 from rigs.barman import Barman
 from server.ring.steps import shell
 from server.support import INSERT, committing, row_count, wait_until
-from walspeed_bench.cluster import TIMEOUT_S
+from walspeed_harness.cluster import TIMEOUT_S
 
 PGBENCH = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'pgbench'"
 

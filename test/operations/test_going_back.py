@@ -4,6 +4,7 @@ import itertools
 
 import psycopg
 import pytest
+
 from operations.steps import (
     ENGINES,
     assert_commits_under,
@@ -25,7 +26,7 @@ from server.ring.steps import (
     refusal,
     undrained,
 )
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 REFUSAL = 'PANIC:  could not open file "pg_replslot/WAL-RING-NOT-DRAINED/state": No such file'
 

@@ -3,6 +3,8 @@
 import itertools
 
 import pytest
+from psycopg.conninfo import make_conninfo
+
 from operations.steps import (
     ENGINES,
     assert_commits_under,
@@ -14,12 +16,11 @@ from operations.steps import (
     switch_on,
     transfer,
 )
-from psycopg.conninfo import make_conninfo
 from rigs import tools
 from server.ring.steps import is_fenced, pg_walspeed
 from server.support import KEEP_WAL, alter_system, make_synchronous, promote, wait_for_replay
-from walspeed_bench import builds
-from walspeed_bench.cluster import ServerError
+from walspeed_harness import builds
+from walspeed_harness.cluster import ServerError
 
 
 def take_over(standby, workload):

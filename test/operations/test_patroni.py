@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import psycopg
 import pytest
+
 from operations.steps import (
     LOAD,
     assert_commits_under,
@@ -24,7 +25,7 @@ from server.engines import EMULATION
 from server.processes import stop_if_idle, worker_stopped
 from server.ring.steps import fenced_ring, is_fenced
 from server.support import INSERT, committing, row_count, wait_for_replay, wait_until
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 LOCAL = "SET synchronous_commit = local"
 

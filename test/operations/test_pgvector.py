@@ -5,7 +5,7 @@ import re
 from operations.steps import assert_engine, each_engine, switch_on
 from rigs import tools
 from server.ring.steps import shell
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 ROWS = 1500
 INDEXES = {"hnsw": "WITH (m = 16)", "ivfflat": "WITH (lists = 10)"}

@@ -8,13 +8,13 @@ import shutil
 from contextlib import ExitStack
 
 import pytest
+
+from replay import accounts, everything
 from replay.modes import NO_IMAGES
 from rigs import history
 from rigs.replayer import Replayer
-from walspeed_bench import builds
-from walspeed_bench.cluster import Cluster
-
-from replay import accounts, everything
+from walspeed_harness import builds
+from walspeed_harness.cluster import Cluster
 
 # Each history's script, settings, and whether it has data checksums.
 HISTORIES = {

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import pytest
+
 from rigs.cgroup import usable_processors
 
 HINT = {"walspeed.replay_reads": "hint"}

@@ -8,6 +8,7 @@ import re
 import struct
 
 import pytest
+
 from replay.modes import ASYNC, DECODED, HINT, URING, Mode, chance, long
 from rigs.datadir import PAGE, differences
 from rigs.history import SEGMENT, segment_name

@@ -1,6 +1,7 @@
 """The comparison with stock has no noise, misses no byte, and is made on WAL of every kind."""
 
 import pytest
+
 from replay.modes import OFF
 from rigs.datadir import PAGE, differences
 

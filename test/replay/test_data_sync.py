@@ -4,7 +4,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from walspeed_bench.cluster import give_to_server_user
+
+from walspeed_harness.cluster import give_to_server_user
 
 STATUS_FILES = 300
 GB_IN_KB = 1024 * 1024

@@ -5,6 +5,7 @@ import re
 import signal
 
 import pytest
+
 from replay.modes import ASYNC, HAS_DECODER, long
 from rigs.datadir import differences
 from rigs.history import SEGMENT

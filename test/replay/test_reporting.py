@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from replay.modes import ASYNC, DIRECT, HINT, OFF, Mode, long
 from replay.views import replay_view
 from rigs.datadir import parse_lsn

@@ -1,6 +1,7 @@
 """Replay is not misled by a file that has the name of an earlier one."""
 
 import pytest
+
 from replay.modes import ASYNC, NO_IMAGES, assert_harm_unless_none, with_fault
 from rigs import history
 from rigs.datadir import differences

@@ -7,13 +7,14 @@ import subprocess
 
 import psycopg
 import pytest
+
 from replay.everything import ACCOUNT_TABLE, scatter
 from replay.modes import ASYNC, DECODED, HAS_DECODER, HELPED, NO_IMAGES, Mode, long
 from replay.views import replay_view
 from rigs.datadir import parse_lsn
 from server.processes import give_priority, pid_of
 from server.support import KEEP_WAL, alter_system, wait_for_replay, wait_until
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 STEPS = 6
 CHANGES = 1200  # by each scatter()

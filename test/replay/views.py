@@ -1,7 +1,8 @@
 """Reading a server's views of replay."""
 
 from psycopg.rows import dict_row
-from walspeed_bench import builds
+
+from walspeed_harness import builds
 
 
 def install_views(cluster):

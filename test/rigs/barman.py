@@ -3,10 +3,9 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from walspeed_bench.cluster import SUPERUSER, Cluster, make_server_dir
-
 from rigs import tools
 from rigs.daemon import Daemon
+from walspeed_harness.cluster import SUPERUSER, Cluster, make_server_dir
 
 _CONFIGURATION = """\
 [barman]

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import psycopg
 from psycopg.sql import SQL, Literal
-from walspeed_bench.cluster import Cluster, make_server_dir
 
 from rigs.ledger import Violation
 from rigs.workload import Connection
+from walspeed_harness.cluster import Cluster, make_server_dir
 
 ROWS = 2000
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from walspeed_bench.cluster import TIMEOUT_S, as_server_user
+from walspeed_harness.cluster import TIMEOUT_S, as_server_user
 
 LOOPBACK = "127.0.0.1"
 

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from walspeed_bench.cluster import Cluster
+from walspeed_harness.cluster import Cluster
 
 PAGE = 8192
 

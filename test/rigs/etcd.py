@@ -7,10 +7,9 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 
-from walspeed_bench.cluster import TIMEOUT_S, ServerError, make_server_dir
-
 from rigs import tools
 from rigs.daemon import LOOPBACK, Daemon, bare_environment, reserve_port
+from walspeed_harness.cluster import TIMEOUT_S, ServerError, make_server_dir
 
 
 class Etcd:

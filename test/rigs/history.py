@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from walspeed_bench import builds
-from walspeed_bench.cluster import TIMEOUT_S, Cluster, Settings, as_server_user, scratch_dir
-
 from rigs.datadir import lsn_text, parse_lsn
+from walspeed_harness import builds
+from walspeed_harness.cluster import TIMEOUT_S, Cluster, Settings, as_server_user, scratch_dir
 
 SEGMENT = 1024 * 1024
 

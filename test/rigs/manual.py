@@ -2,7 +2,7 @@
 
 import re
 
-from walspeed_bench.builds import CHECKOUT
+from walspeed_harness.builds import CHECKOUT
 
 
 def page(name: str) -> str:

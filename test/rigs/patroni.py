@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, cast
 
 import psycopg
-from walspeed_bench import builds
-from walspeed_bench.cluster import SUPERUSER, TIMEOUT_S, Cluster, Settings, make_server_dir
 
 from rigs import tools
 from rigs.daemon import LOOPBACK, Daemon, bare_environment, reserve_port
 from rigs.etcd import Etcd
+from walspeed_harness import builds
+from walspeed_harness.cluster import SUPERUSER, TIMEOUT_S, Cluster, Settings, make_server_dir
 
 EXAMPLES = builds.CHECKOUT / "examples" / "patroni"
 KEYS = "/service/walspeed"

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
-from walspeed_bench.cluster import Settings, make_server_dir
+from walspeed_harness.cluster import Settings, make_server_dir
 
 LINE = 64
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from psycopg.rows import dict_row
-from walspeed_bench.cluster import TIMEOUT_S, Cluster, ServerError, Settings
-from walspeed_bench.simdisk import SimDisk
 
 from rigs.pmem import SimMemory
 from rigs.workload import SCHEMA, Mix, Workload
+from walspeed_harness.cluster import TIMEOUT_S, Cluster, ServerError, Settings
+from walspeed_harness.simdisk import SimDisk
 
 # For both builds. Small, so that a short load sees evictions, checkpoints and recycled segments.
 _SETTINGS: Settings = {

@@ -5,15 +5,14 @@ import re
 import struct
 from pathlib import Path
 
-from walspeed_bench.cluster import Cluster, Settings, make_server_dir
-from walspeed_bench.simdisk import SimDisk
-
 from rigs import datadir
 from rigs.ledger import Violation
 from rigs.powercut import Trial
 from rigs.replayer import READY, children, totals
 from rigs.workload import Client, Mix
 from rigs.write_paths import WRITE_PATHS
+from walspeed_harness.cluster import Cluster, Settings, make_server_dir
+from walspeed_harness.simdisk import SimDisk
 
 # Small records all over the tables, and no checkpoint to shorten their replay.
 BACKLOG: Mix = [*[Client.transfer] * 4, Client.two_phase, Client.asynchronous]

@@ -10,10 +10,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Literal
 
-from walspeed_bench.cluster import TIMEOUT_S, Cluster, Settings, make_server_dir
-
 from rigs import datadir
 from rigs.history import History, copy_tree, segment_name
+from walspeed_harness.cluster import TIMEOUT_S, Cluster, Settings, make_server_dir
 
 # crash: every write since the history began was lost. rerun: none was, but for pg_control's.
 # archive and standby: a cold backup, with WAL from restore_command.

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 
 class Unavailable(Exception):

@@ -8,10 +8,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from walspeed_bench import builds
-from walspeed_bench.cluster import TIMEOUT_S, Cluster, Settings, as_server_user, make_server_dir
-
 from rigs.replayer import totals
+from walspeed_harness import builds
+from walspeed_harness.cluster import TIMEOUT_S, Cluster, Settings, as_server_user, make_server_dir
 
 _LINES_SHOWN = 120
 

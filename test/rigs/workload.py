@@ -12,9 +12,9 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import psycopg
-from walspeed_bench.cluster import TIMEOUT_S, Cluster
 
 from rigs.ledger import Ledger, Violation
+from walspeed_harness.cluster import TIMEOUT_S, Cluster
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 

@@ -1,6 +1,6 @@
 """The ways in which WAL can be made durable on a disk, and the settings that choose each."""
 
-from walspeed_bench.cluster import Settings
+from walspeed_harness.cluster import Settings
 
 WRITE_PATHS: dict[str, Settings] = {
     "measured": {},

@@ -7,12 +7,13 @@ import subprocess
 from contextlib import ExitStack
 
 import pytest
+
 from server.engines import engine_settings
 from server.processes import SUDO
 from server.support import DIRECT
 from server.wal import Wal
-from walspeed_bench import builds
-from walspeed_bench.cluster import TIMEOUT_S, Cluster
+from walspeed_harness import builds
+from walspeed_harness.cluster import TIMEOUT_S, Cluster
 
 
 def remove_recycled_segments(cluster):

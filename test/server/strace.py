@@ -5,9 +5,10 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
+
 from server.processes import SUDO
 from server.support import wait_until
-from walspeed_bench.cluster import TIMEOUT_S
+from walspeed_harness.cluster import TIMEOUT_S
 
 # What to inject. A call that is held goes on when the block ends.
 HOLD = f"delay_enter={2 * TIMEOUT_S}s"

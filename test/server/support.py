@@ -12,8 +12,9 @@ import psycopg
 import pytest
 from psycopg.rows import dict_row
 from psycopg.sql import SQL, Identifier, Literal
+
 from rigs.replayer import children
-from walspeed_bench.cluster import TIMEOUT_S, as_server_user
+from walspeed_harness.cluster import TIMEOUT_S, as_server_user
 
 KB = 1024
 MB = 1024 * KB

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+
 from server.engines import ENGINES, engine_settings
 from server.processes import pid_of
 from server.strace import HOLD, traced
@@ -23,7 +24,7 @@ from server.support import (
     wait_until,
 )
 from server.wal import PAGE, Wal, emit, flush_position, parse_lsn, round_up
-from walspeed_bench.cluster import as_server_user
+from walspeed_harness.cluster import as_server_user
 
 SPARES = {"walspeed.preallocate": "3MB"}
 ALWAYS = {"archive_mode": "always"}

@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 
 import pytest
+
 from server.engines import engine_settings, engines
 from server.processes import (
     SUDO,

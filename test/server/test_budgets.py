@@ -7,11 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+
 from rigs import cgroup
 from server.engines import ENGINES, engine_settings
 from server.processes import pid_of
 from server.support import INSERT, KB, MB, wait_until
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 SIZES = {
     "default": {},

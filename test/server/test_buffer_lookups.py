@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import psycopg
 import pytest
+
 from rigs import bulk
 from server.support import (
     KB,

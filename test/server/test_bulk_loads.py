@@ -6,6 +6,7 @@ import subprocess
 
 import psycopg
 import pytest
+
 from rigs import bulk
 from server.processes import SUDO
 from server.support import (

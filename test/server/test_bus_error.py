@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import psycopg
 import pytest
+
 from server.engines import one_mapped
 from server.support import (
     MB,
@@ -19,7 +20,7 @@ from server.support import (
     wait_until,
 )
 from server.wal import PAGE, Wal, end_position, round_up
-from walspeed_bench.cluster import ServerError
+from walspeed_harness.cluster import ServerError
 
 # The WAL writer would find the file short before the backend reached its end.
 ALONE = QUIET | {"wal_writer_delay": "10s"}

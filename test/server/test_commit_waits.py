@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+
 from server.engines import ENGINES, engine_settings
 from server.processes import pid_of
 from server.strace import HOLD, HOLD_AFTER, traced

@@ -6,6 +6,7 @@ import signal
 import sys
 
 import pytest
+
 from server.ring.steps import (
     ERROR,
     RUNNING,
@@ -35,8 +36,8 @@ from server.support import (
     wait_until,
 )
 from server.wal import PAGE, Wal, emit, lsn_text, parse_lsn, round_up
-from walspeed_bench import builds
-from walspeed_bench.cluster import Cluster, make_server_dir
+from walspeed_harness import builds
+from walspeed_harness.cluster import Cluster, make_server_dir
 
 NEXT_STEP = "Put the segment back"
 UNCHECKED = {"walspeed.debug_fault": "no_damage_check"}

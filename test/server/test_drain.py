@@ -5,6 +5,7 @@ import re
 import signal
 
 import pytest
+
 from server.engines import each_ring, one_ring
 from server.processes import mappings, pid_of, private_bytes, worker_stopped
 from server.support import (
@@ -26,7 +27,7 @@ from server.support import (
     worker_pid,
 )
 from server.wal import Wal, emit, flush_position, parse_lsn
-from walspeed_bench.cluster import ServerError
+from walspeed_harness.cluster import ServerError
 
 MESSAGE = "SELECT pg_logical_emit_message(true, '', repeat('x', {}))"
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
 from server.engines import engines
 from server.processes import worker_stopped
 from server.support import (
@@ -28,8 +29,8 @@ from server.support import (
     wait_until,
 )
 from server.wal import PAGE, Wal, emit, flush_position, lsn_text, parse_lsn
-from walspeed_bench import builds
-from walspeed_bench.cluster import Cluster
+from walspeed_harness import builds
+from walspeed_harness.cluster import Cluster
 
 under_both = engines("ring-emulated", "mapped-emulated", long=["ring-block", "mapped-msync"])
 under_ring = engines("ring-emulated", long=["ring-block", "mapped-emulated", "mapped-msync"])

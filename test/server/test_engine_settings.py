@@ -4,6 +4,7 @@ import time
 
 import psycopg
 import pytest
+
 from server.engines import each_emulated, each_engine, engine_settings, engines, one_of_each
 from server.support import (
     INSERT,
@@ -22,7 +23,7 @@ from server.support import (
     wait_until,
 )
 from server.wal import Wal, emit, parse_lsn
-from walspeed_bench.cluster import ServerError
+from walspeed_harness.cluster import ServerError
 
 RING_COLUMNS = {"ring_bytes", "ring_used_bytes", "drained_lsn"}
 ERROR_COLUMNS = {"last_error", "last_error_time"}

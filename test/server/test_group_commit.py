@@ -1,6 +1,7 @@
 """When commits wait for each other, share a write or overlap."""
 
 import pytest
+
 from server.support import (
     INSERT,
     QUIET,

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from server.engines import EMULATION, each_mapped, engine_settings, engines, one_mapped
 from server.processes import mappings
 from server.support import (
@@ -25,7 +26,7 @@ from server.support import (
     wait_until,
 )
 from server.wal import PAGE, Wal, emit, end_position, parse_lsn, round_up
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 MESSAGE = "SELECT pg_logical_emit_message(true, '', repeat('x', {}))"
 SLOW_WARNING = 'WARNING:  walspeed: "pg_wal" is not on persistent memory'

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
+
 from server.support import (
     MB,
     QUIET,
@@ -18,8 +19,8 @@ from server.support import (
     wait_for_log,
 )
 from server.wal import Wal, end_position
-from walspeed_bench import builds
-from walspeed_bench.cluster import ServerError, scratch_dir
+from walspeed_harness import builds
+from walspeed_harness.cluster import ServerError, scratch_dir
 
 OPEN_DIRECT = {"wal_sync_method": "open_direct"}
 

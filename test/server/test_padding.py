@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from server.support import (
     KEEP_WAL,
     QUIET,
@@ -15,7 +16,7 @@ from server.support import (
     wait_for_replay,
 )
 from server.wal import Wal, emit, end_position, flush_position
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 
 def padding_in(server, start, end):

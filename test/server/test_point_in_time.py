@@ -4,6 +4,7 @@ import filecmp
 import subprocess
 
 import pytest
+
 from server.stale import salvage_directories
 from server.support import (
     FAILING_ARCHIVE,
@@ -16,8 +17,8 @@ from server.support import (
     wait_until,
 )
 from server.wal import Wal, parse_lsn, round_up
-from walspeed_bench import builds
-from walspeed_bench.cluster import Cluster, as_server_user
+from walspeed_harness import builds
+from walspeed_harness.cluster import Cluster, as_server_user
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import socket
 import time
 
 import pytest
+
 from server.support import (
     ARCHIVING,
     INSERT,

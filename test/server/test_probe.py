@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+
 from server.processes import SUDO
 from server.support import commit, engine, fill_volume, restart, row_count, wait_until
-from walspeed_bench import builds
-from walspeed_bench.cluster import TIMEOUT_S, ServerError, as_server_user, make_server_dir
+from walspeed_harness import builds
+from walspeed_harness.cluster import TIMEOUT_S, ServerError, as_server_user, make_server_dir
 
 long = pytest.mark.long
 

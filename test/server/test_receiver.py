@@ -1,6 +1,7 @@
 """A standby's WAL receiver acknowledges from its ring."""
 
 import pytest
+
 from server.engines import each_ring, engine_settings, one_ring
 from server.support import (
     INSERT,
@@ -18,7 +19,7 @@ from server.support import (
     wait_until,
 )
 from server.wal import Wal, emit, flush_position, parse_lsn
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 EAGER = {"wal_retrieve_retry_interval": "100ms"}
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from psycopg.conninfo import make_conninfo
 from psycopg.sql import SQL, Literal
+
 from server.support import (
     INSERT,
     WIDE_INSERT,

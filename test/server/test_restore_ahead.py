@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+
 from server.engines import engine_settings
 from server.processes import SUDO
 from server.support import MB, promote, reload, row_count, wait_for_exit, wait_for_log, wait_until
-from walspeed_bench import builds, snapshot
-from walspeed_bench.cluster import Cluster, give_to_server_user, make_server_dir, scratch_dir
+from walspeed_harness import builds, snapshot
+from walspeed_harness.cluster import Cluster, give_to_server_user, make_server_dir, scratch_dir
 
 ROWS_A_SEGMENT = 250
 ROWS = 16 * ROWS_A_SEGMENT

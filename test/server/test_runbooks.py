@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from rigs import manual
 from server.engines import each_emulated
 from server.processes import worker_stopped
@@ -32,8 +33,8 @@ from server.support import (
     wait_until,
 )
 from server.wal import PAGE, Wal, emit, round_up
-from walspeed_bench import builds
-from walspeed_bench.cluster import Cluster, make_server_dir
+from walspeed_harness import builds
+from walspeed_harness.cluster import Cluster, make_server_dir
 
 START = "Start without the device"
 

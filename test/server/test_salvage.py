@@ -6,13 +6,14 @@ import shutil
 import time
 
 import pytest
+
 from replay.modes import assert_harm_unless_none
 from server.ring.steps import refusal, run
 from server.stale import COMMITS, SETTINGS, crash_with_tail, give_up, salvage_directories
 from server.support import INSERT, KB, MB, committing, cut_power, fill_volume, restart, wait_until
 from server.wal import Wal, flush_position
-from walspeed_bench import builds
-from walspeed_bench.cluster import make_server_dir
+from walspeed_harness import builds
+from walspeed_harness.cluster import make_server_dir
 
 
 def test_copy_is_outside_pg_wal_logged_and_readable_by_stock(make_server):

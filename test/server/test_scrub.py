@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from replay.modes import assert_harm_unless_none
 from server.ring.steps import pg_walspeed, refusal
 from server.stale import COMMITS, SETTINGS, crash_with_tail, give_up, salvage_directories
@@ -18,7 +19,7 @@ from server.support import (
     row_count,
 )
 from server.wal import PAGE, SECTOR, Wal, emit, end_position, round_up
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 
 def assert_saved_and_erased(server, tail):

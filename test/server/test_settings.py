@@ -2,8 +2,9 @@
 
 import psycopg
 import pytest
+
 from server.support import INSERT, alter_system, engine, reload, row_count, wait_for_log
-from walspeed_bench.cluster import ServerError
+from walspeed_harness.cluster import ServerError
 
 BAD_SETTINGS = [
     ("walspeed.enginee", "disk"),

@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import pytest
+
 from server.support import (
     INSERT,
     MB,
@@ -19,8 +20,8 @@ from server.support import (
     worker_pid,
 )
 from server.wal import emit
-from walspeed_bench import builds
-from walspeed_bench.cluster import as_server_user
+from walspeed_harness import builds
+from walspeed_harness.cluster import as_server_user
 
 
 def announcements(cluster):

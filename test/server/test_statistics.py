@@ -1,6 +1,7 @@
 """PostgreSQL's own statistics and wait events tell the truth about the engine."""
 
 import pytest
+
 from server.support import (
     BUFFERED,
     DIRECT,

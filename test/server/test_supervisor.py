@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+
 from replay.modes import HAS_DECODER
 from server.support import INSERT, MB, commit, row_count, wait_for_replay, wait_until
 from server.wal import emit

@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import pytest
+
 from rigs.powercut import Trial
 from rigs.workload import TINY
 from server.support import (
@@ -15,8 +16,8 @@ from server.support import (
     row_count,
     wait_until,
 )
-from walspeed_bench import simdisk
-from walspeed_bench.cluster import ServerError
+from walspeed_harness import simdisk
+from walspeed_harness.cluster import ServerError
 
 FLUSHING_METHODS = ["fdatasync", "open_datasync", "fsync", "open_sync"]
 

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 
 import pytest
+
 from server.engines import each_emulated
 from server.processes import SUDO, wal_writer_stopped
 from server.support import MB, QUIET

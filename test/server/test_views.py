@@ -5,6 +5,7 @@ import signal
 
 import psycopg
 import pytest
+
 from replay.views import replay_view
 from rigs import manual
 from rigs.replayer import children

@@ -14,7 +14,7 @@ from server.support import (
     row_count,
 )
 from server.wal import Wal, emit, end_position
-from walspeed_bench.cluster import Cluster
+from walspeed_harness.cluster import Cluster
 
 
 @both_write_paths

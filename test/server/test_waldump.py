@@ -6,7 +6,7 @@ first. Patroni calls it that way.
 
 from server.support import MB, QUIET, restart, wait_until
 from server.wal import Wal, emit, end_position, lsn_text
-from walspeed_bench import builds
+from walspeed_harness import builds
 
 SPARES = 12
 

@@ -4,6 +4,7 @@ import struct
 
 import psycopg
 import pytest
+
 from server.support import (
     DIRECT,
     INSERT,

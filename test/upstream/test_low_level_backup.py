@@ -4,9 +4,10 @@ import shutil
 import subprocess
 
 import pytest
+
 from server.engines import each_ring, engine_settings
 from server.support import ARCHIVING, archive_everything, wait_for_log
-from walspeed_bench.cluster import (
+from walspeed_harness.cluster import (
     Cluster,
     ServerError,
     as_server_user,

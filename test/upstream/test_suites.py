@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from replay.modes import ASYNC, HELPED, Mode
 from rigs import upstream
 from server.engines import engine_settings

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from .. import snapshot
-from ..cluster import Cluster
+from walspeed_harness import snapshot
+from walspeed_harness.cluster import Cluster
+
 from ..common import counters, pgbench
 from ..common.counters import Counters
 from ..common.errors import BenchError

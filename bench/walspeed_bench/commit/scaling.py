@@ -4,7 +4,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..cluster import Cluster
+from walspeed_harness.cluster import Cluster
+
 from ..common import counters, machine
 from ..common.errors import BenchError
 from ..common.testbed import Side, Testbed, identify

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..cluster import Cluster
+from walspeed_harness.cluster import Cluster
+
 from .errors import BenchError
 from .media import Medium
 

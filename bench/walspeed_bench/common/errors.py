@@ -4,8 +4,8 @@ import subprocess
 
 import psycopg
 
-from ..cluster import ServerError
-from ..simdisk import SimDiskError
+from walspeed_harness.cluster import ServerError
+from walspeed_harness.simdisk import SimDiskError
 
 
 class BenchError(RuntimeError):

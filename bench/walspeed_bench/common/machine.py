@@ -8,7 +8,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..cluster import as_server_user
+from walspeed_harness.cluster import as_server_user
+
 from .errors import BenchError
 
 MEMORY_FILE_SYSTEMS = ("tmpfs", "ramfs")

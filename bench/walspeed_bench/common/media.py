@@ -9,7 +9,8 @@ from enum import Enum
 from pathlib import Path
 from statistics import median
 
-from .. import simdisk
+from walspeed_harness import simdisk
+
 from . import machine
 
 TMPFS = Path("/dev/shm")

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import builds
+from walspeed_harness import builds
 
 
 @dataclass(frozen=True)

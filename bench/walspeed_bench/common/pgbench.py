@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..cluster import Cluster
+from walspeed_harness.cluster import Cluster
+
 from .errors import BenchError
 
 

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from psycopg.conninfo import make_conninfo
 
-from .. import snapshot
-from ..cluster import SUPERUSER, Cluster, Settings, scratch_dir
-from ..simdisk import SimDisk
+from walspeed_harness import snapshot
+from walspeed_harness.cluster import SUPERUSER, Cluster, Settings, scratch_dir
+from walspeed_harness.simdisk import SimDisk
+
 from . import media
 from .errors import BenchError
 from .interrupts import deferred, enter_whole

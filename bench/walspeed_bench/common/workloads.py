@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from psycopg import sql
 
-from ..cluster import Cluster
+from walspeed_harness.cluster import Cluster
 
 TPCB_SCALE = 20
 COPY_ROWS = 1_000_000

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import psycopg
 
-from .. import simdisk
-from ..cluster import Cluster, scratch_dir
+from walspeed_harness import simdisk
+from walspeed_harness.cluster import Cluster, scratch_dir
+
 from ..common import counters
 from ..common.interrupts import deferred, enter_whole
 

@@ -17,8 +17,9 @@ from typing import Any
 
 import psycopg
 
-from .. import snapshot
-from ..cluster import Cluster, Settings, scratch_dir
+from walspeed_harness import snapshot
+from walspeed_harness.cluster import Cluster, Settings, scratch_dir
+
 from ..common import counters, header, media, pgbench
 from ..common.dispatch import dispatch
 from ..common.errors import BenchError

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from ..cluster import Settings
+from walspeed_harness.cluster import Settings
+
 from ..common.media import Medium
 from ..common.stats import NEVER_SLOWER, Goal
 from . import workloads

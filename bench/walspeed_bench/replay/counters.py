@@ -3,7 +3,8 @@
 import re
 from datetime import datetime
 
-from ..cluster import Cluster
+from walspeed_harness.cluster import Cluster
+
 from ..common.counters import Counters
 from ..common.errors import BenchError
 from ..common.testbed import Side

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..cluster import Cluster
+from walspeed_harness.cluster import Cluster
+
 from ..common import machine
 
 _SAMPLE_S = 0.02

@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import snapshot
-from ..cluster import Cluster, scratch_dir
+from walspeed_harness import snapshot
+from walspeed_harness.cluster import Cluster, scratch_dir
+
 from ..common.counters import wal_position
 from ..common.errors import BenchError
 from ..common.testbed import Testbed

@@ -5,8 +5,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import snapshot
-from ..cluster import Cluster, Settings, give_to_server_user
+from walspeed_harness import snapshot
+from walspeed_harness.cluster import Cluster, Settings, give_to_server_user
+
 from ..common.counters import Counters
 from ..common.errors import BenchError
 from ..common.testbed import Side, Testbed, identify

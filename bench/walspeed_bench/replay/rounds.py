@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import simdisk
-from ..cluster import make_server_dir, scratch_dir
+from walspeed_harness import simdisk
+from walspeed_harness.cluster import make_server_dir, scratch_dir
+
 from ..common import header, machine
 from ..common.header import WALSPEED
 from ..common.interrupts import enter_whole

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from statistics import median
 from threading import Event
 
-from .. import snapshot
-from ..cluster import TIMEOUT_S, Cluster, Settings
+from walspeed_harness import snapshot
+from walspeed_harness.cluster import TIMEOUT_S, Cluster, Settings
+
 from ..common.counters import Counters
 from ..common.errors import BenchError
 from ..common.interrupts import deferred

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from psycopg import sql
 
-from ..cluster import Cluster, Settings
+from walspeed_harness.cluster import Cluster, Settings
 
 Step = Callable[[Cluster, int], None]  # given the percentage of the full size
 

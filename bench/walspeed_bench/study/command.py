@@ -7,7 +7,8 @@ from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
 
-from .. import builds
+from walspeed_harness import builds
+
 from ..common import header, interrupts, render
 from ..common.errors import BenchError
 from ..common.options import Options, add_bindir_arguments, bindirs, existing_directory, positive

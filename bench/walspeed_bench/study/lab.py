@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..cluster import Cluster, Settings, scratch_dir, setting_text
+from walspeed_harness.cluster import Cluster, Settings, scratch_dir, setting_text
+
 from ..commit import runs
 from ..commit.cases import LoadCase
 from ..common import counters, testbed

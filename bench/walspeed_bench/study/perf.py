@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ..cluster import scratch_dir
+from walspeed_harness.cluster import scratch_dir
+
 from ..common.interrupts import enter_whole
 from .lab import Unavailable
 

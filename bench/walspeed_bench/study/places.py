@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from .. import simdisk
-from ..cluster import scratch_dir
+from walspeed_harness import simdisk
+from walspeed_harness.cluster import scratch_dir
+
 from ..common import machine, media
 from ..common.errors import BenchError
 from ..common.interrupts import deferred

@@ -1,6 +1,7 @@
 """The contenders. Each differs from stock only in the settings here."""
 
-from ..cluster import Settings
+from walspeed_harness.cluster import Settings
+
 from ..common.header import STOCK
 from ..common.options import Options
 from ..common.testbed import Side

@@ -20,8 +20,8 @@ import subprocess
 from pathlib import Path
 from typing import Literal, Self
 
-from walspeed_bench import builds
-from walspeed_bench.cluster import TIMEOUT_S, make_server_dir
+from walspeed_harness import builds
+from walspeed_harness.cluster import TIMEOUT_S, make_server_dir
 
 BLOCK = 4096
 

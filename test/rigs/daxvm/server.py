@@ -4,9 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
-from walspeed_bench.cluster import SUPERUSER, TIMEOUT_S, Cluster, make_server_dir
-
 from rigs.daxvm.guest import Guest
+from walspeed_harness.cluster import SUPERUSER, TIMEOUT_S, Cluster, make_server_dir
 
 _EPOLL_WAIT = 232  # the system call in which an idle process waits
 _PSQL = "psql -XAtq -P pager=off"

@@ -4,8 +4,9 @@ import itertools
 from contextlib import ExitStack
 
 import pytest
+
 from server.ring.steps import UNDISTURBED, shell
-from walspeed_bench.cluster import Cluster
+from walspeed_harness.cluster import Cluster
 
 
 @pytest.fixture

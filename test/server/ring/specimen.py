@@ -17,8 +17,8 @@ from server.engines import engine_settings
 from server.ring import ringfile, steps
 from server.support import MB
 from server.wal import Wal, emit, flush_position
-from walspeed_bench import builds
-from walspeed_bench.cluster import Cluster, give_to_server_user, scratch_dir
+from walspeed_harness import builds
+from walspeed_harness.cluster import Cluster, give_to_server_user, scratch_dir
 
 DIRECTORY = Path(__file__).parent / "specimens"
 SPECIMENS = sorted(DIRECTORY.glob(f"*-{sys.byteorder}-endian.tar.xz"))

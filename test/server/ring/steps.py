@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
 from server.processes import worker_stopped
 from server.ring import ringfile
 from server.support import INSERT, QUIET, engine, row_count, wait_until
-from walspeed_bench import builds
-from walspeed_bench.cluster import TIMEOUT_S, Cluster, ServerError, as_server_user
+from walspeed_harness import builds
+from walspeed_harness.cluster import TIMEOUT_S, Cluster, ServerError, as_server_user
 
 CLEAR, ERROR, NEEDS_DRAIN, RUNNING, UNUSABLE = range(5)
 ROWS = 20

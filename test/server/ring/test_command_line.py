@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from server.processes import SUDO
 from server.ring.steps import ERROR, UNUSABLE, pg_walspeed, recovery_state
 

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+
 from server.engines import each_ring
 from server.ring import ringfile
 from server.ring.steps import (

@@ -6,12 +6,13 @@ import shutil
 from collections import Counter
 
 import pytest
+
 from server.ring import ringfile
 from server.ring.specimen import PRESENT, unpack
 from server.ring.steps import CLEAR, ERROR, NEEDS_DRAIN, UNUSABLE, contents, is_fenced, run
 from server.wal import PAGE, Wal, round_up
-from walspeed_bench import builds
-from walspeed_bench.cluster import Cluster, give_to_server_user
+from walspeed_harness import builds
+from walspeed_harness.cluster import Cluster, give_to_server_user
 
 CASES = 120
 COMMANDS = ["status", "drain"]

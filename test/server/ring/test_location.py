@@ -1,6 +1,7 @@
 """Where a ring may be put, and how large it may be."""
 
 import pytest
+
 from server.ring.steps import ROWS, crash, is_fenced, refusal, rows_after_start, shell
 from server.support import MB
 

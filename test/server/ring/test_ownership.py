@@ -4,6 +4,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from server.ring import ringfile
 from server.ring.steps import (
     NEEDS_DRAIN,
@@ -25,7 +26,7 @@ from server.ring.steps import (
     wait_for_drain,
 )
 from server.support import KEEP_WAL, row_count, wait_until
-from walspeed_bench.cluster import give_to_server_user
+from walspeed_harness.cluster import give_to_server_user
 
 DISCARD = "pg_walspeed discard --force"
 SAME_MOMENT = "copied at the same moment"

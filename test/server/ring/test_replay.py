@@ -5,6 +5,7 @@ import signal
 from contextlib import suppress
 
 import pytest
+
 from server.engines import each_ring
 from server.ring import ringfile
 from server.ring.steps import (

@@ -3,11 +3,12 @@
 import hashlib
 
 import pytest
+
 from server.ring.specimen import PRESENT, SPECIMENS, make, unpack
 from server.ring.steps import NEEDS_DRAIN, contents, is_fenced, pg_walspeed
 from server.wal import Wal
-from walspeed_bench import builds
-from walspeed_bench.cluster import Cluster
+from walspeed_harness import builds
+from walspeed_harness.cluster import Cluster
 
 
 def check_drain(specimen, work):

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...cluster import Cluster
+from walspeed_harness.cluster import Cluster
+
 from ...common.header import STOCK
 from ...common.stats import rotated
 from ...common.testbed import spare_segments

@@ -8,7 +8,8 @@ from functools import partial
 from statistics import mean
 from threading import Event
 
-from ...cluster import Cluster, make_server_dir
+from walspeed_harness.cluster import Cluster, make_server_dir
+
 from ...common.errors import BenchError
 from ...common.header import STOCK, WALSPEED
 from ...common.media import Medium

@@ -8,14 +8,15 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ... import snapshot
-from ...cluster import TIMEOUT_S, Cluster
+from walspeed_harness import snapshot
+from walspeed_harness.cluster import TIMEOUT_S, Cluster
+from walspeed_harness.snapshot import SEGMENT_MB
+
 from ...common import counters
 from ...common.errors import BenchError
 from ...common.header import STOCK
 from ...common.testbed import Side, identify
 from ...common.workloads import INSERTS
-from ...snapshot import SEGMENT_MB
 from .. import sides
 from ..charts import Chart, Line, Lines, Panel, Plot, Runs
 from ..lab import Lab, Trial, check

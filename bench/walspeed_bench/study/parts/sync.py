@@ -4,7 +4,8 @@ import re
 import time
 from collections.abc import Iterator
 
-from ...cluster import TIMEOUT_S, Cluster, ServerError
+from walspeed_harness.cluster import TIMEOUT_S, Cluster, ServerError
+
 from ...common.errors import BenchError
 from ...common.header import STOCK
 from ...common.stats import rotated

@@ -7,12 +7,13 @@ from dataclasses import replace
 from functools import partial
 from threading import Event
 
-from ...cluster import Cluster
+from walspeed_harness.cluster import Cluster
+from walspeed_harness.snapshot import SEGMENT_MB
+
 from ...common import counters, pgbench
 from ...common.errors import BenchError
 from ...common.header import STOCK
 from ...common.workloads import Workload
-from ...snapshot import SEGMENT_MB
 from .. import sides, trace
 from ..charts import Chart, Lines, Panel, Plot, Runs
 from ..lab import Lab, Trial, check
