@@ -12,6 +12,8 @@ import pytest
 from walspeed_harness import builds, simdisk
 from walspeed_harness.cluster import Cluster, as_server_user, make_server_dir, scratch_dir
 
+pytest_plugins = ["support.fixtures"]
+
 LOG_LINES_SHOWN = 80
 WORK = pytest.StashKey()
 

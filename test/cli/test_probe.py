@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from server.processes import SUDO
-from server.support import commit, engine, fill_volume, restart, row_count, wait_until
+from support.processes import SUDO
+from support.servers import commit, engine, fill_volume, restart, row_count, wait_until
 from walspeed_harness import builds
 from walspeed_harness.cluster import TIMEOUT_S, ServerError, as_server_user, make_server_dir
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from server.engines import engines
-from server.processes import worker_stopped
-from server.support import (
+from support.engines import engines
+from support.processes import worker_stopped
+from support.servers import (
     ARCHIVING,
     INSERT,
     KB,
@@ -28,7 +28,7 @@ from server.support import (
     wait_for_replay,
     wait_until,
 )
-from server.wal import PAGE, Wal, emit, flush_position, lsn_text, parse_lsn
+from support.wal import PAGE, Wal, emit, flush_position, lsn_text, parse_lsn
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster
 

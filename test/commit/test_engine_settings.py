@@ -5,8 +5,8 @@ import time
 import psycopg
 import pytest
 
-from server.engines import each_emulated, each_engine, engine_settings, engines, one_of_each
-from server.support import (
+from support.engines import each_emulated, each_engine, engine_settings, engines, one_of_each
+from support.servers import (
     INSERT,
     KEEP_WAL,
     MB,
@@ -22,7 +22,7 @@ from server.support import (
     row_count,
     wait_until,
 )
-from server.wal import Wal, emit, parse_lsn
+from support.wal import Wal, emit, parse_lsn
 from walspeed_harness.cluster import ServerError
 
 RING_COLUMNS = {"ring_bytes", "ring_used_bytes", "drained_lsn"}

@@ -3,18 +3,10 @@
 import os
 import shutil
 
-from server.engines import engine_settings
-from server.ring.steps import insert, is_fenced
-from server.support import (
-    KB,
-    MB,
-    engine,
-    fill_volume,
-    restart,
-    row_count,
-    wait_for_replay,
-)
-from server.wal import Wal, end_position, round_up
+from support.engines import engine_settings
+from support.ring.steps import insert, is_fenced
+from support.servers import KB, MB, engine, fill_volume, restart, row_count, wait_for_replay
+from support.wal import Wal, end_position, round_up
 
 NO_FENCE = "is not in use: could not create directory"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from server.support import (
+from support.servers import (
     MB,
     QUIET,
     WIDE_INSERT,
@@ -18,7 +18,7 @@ from server.support import (
     row_count,
     wait_for_log,
 )
-from server.wal import Wal, end_position
+from support.wal import Wal, end_position
 from walspeed_harness import builds
 from walspeed_harness.cluster import ServerError, scratch_dir
 

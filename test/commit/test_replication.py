@@ -6,7 +6,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 from psycopg.sql import SQL, Literal
 
-from server.support import (
+from support.servers import (
     INSERT,
     WIDE_INSERT,
     both_write_paths,

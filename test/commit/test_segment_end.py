@@ -2,7 +2,7 @@
 
 import filecmp
 
-from server.support import (
+from support.servers import (
     ARCHIVING,
     KEEP_WAL,
     MB,
@@ -14,7 +14,7 @@ from server.support import (
     wait_for_log,
     wait_until,
 )
-from server.wal import Wal, emit, end_position
+from support.wal import Wal, emit, end_position
 
 
 @both_write_paths

@@ -7,15 +7,7 @@ import pytest
 
 from rigs.powercut import Trial
 from rigs.workload import TINY
-from server.support import (
-    QUIET,
-    alter_system,
-    commit,
-    engine,
-    restart,
-    row_count,
-    wait_until,
-)
+from support.servers import QUIET, alter_system, commit, engine, restart, row_count, wait_until
 from walspeed_harness import simdisk
 from walspeed_harness.cluster import ServerError
 

@@ -8,10 +8,10 @@ from collections import Counter
 
 import pytest
 
-from server.engines import each_emulated
-from server.processes import SUDO, wal_writer_stopped
-from server.support import MB, QUIET
-from server.wal import end_position
+from support.engines import each_emulated
+from support.processes import SUDO, wal_writer_stopped
+from support.servers import MB, QUIET
+from support.wal import end_position
 
 COMMITS = 1500
 # Touches no table, so the only I/O that it can need is for WAL. Statistics left pending would set

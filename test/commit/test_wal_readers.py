@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from server.support import (
+from support.servers import (
     INSERT,
     KEEP_WAL,
     MB,
@@ -13,7 +13,7 @@ from server.support import (
     restart,
     row_count,
 )
-from server.wal import Wal, emit, end_position
+from support.wal import Wal, emit, end_position
 from walspeed_harness.cluster import Cluster
 
 

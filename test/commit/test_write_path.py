@@ -5,7 +5,7 @@ import struct
 import psycopg
 import pytest
 
-from server.support import (
+from support.servers import (
     DIRECT,
     INSERT,
     KB,
@@ -21,7 +21,7 @@ from server.support import (
     row_count,
     wait_until,
 )
-from server.wal import PAGE, Wal, emit, end_position, flush_position
+from support.wal import PAGE, Wal, emit, end_position, flush_position
 
 SMALL_COMMIT = "SELECT pg_logical_emit_message(true, '', '')"  # 96 bytes with its commit record
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from server.engines import engine_settings, engines
-from server.processes import (
+from support.engines import engine_settings, engines
+from support.processes import (
     SUDO,
     latch_is_signalled,
     latch_timeout_ms,
@@ -20,16 +20,8 @@ from server.processes import (
     sleeps,
     stop_if_idle,
 )
-from server.support import (
-    INSERT,
-    MB,
-    QUIET,
-    alter_system,
-    engine,
-    wait_for_replay,
-    wait_until,
-)
-from server.wal import Wal, emit, flush_position
+from support.servers import INSERT, MB, QUIET, alter_system, engine, wait_for_replay, wait_until
+from support.wal import Wal, emit, flush_position
 
 PRIMARIES = ["disk-block", "mapped-emulated", "ring-emulated", "ring-block"]
 NO_BGWRITER = {"bgwriter_lru_maxpages": 0}

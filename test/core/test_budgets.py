@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from rigs import cgroup
-from server.engines import ENGINES, engine_settings
-from server.processes import pid_of
-from server.support import INSERT, KB, MB, wait_until
+from support.engines import ENGINES, engine_settings
+from support.processes import pid_of
+from support.servers import INSERT, KB, MB, wait_until
 from walspeed_harness import builds
 
 SIZES = {

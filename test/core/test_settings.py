@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from server.support import INSERT, alter_system, engine, reload, row_count, wait_for_log
+from support.servers import INSERT, alter_system, engine, reload, row_count, wait_for_log
 from walspeed_harness.cluster import ServerError
 
 BAD_SETTINGS = [

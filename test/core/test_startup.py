@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from server.support import (
+from support.servers import (
     INSERT,
     MB,
     NO_WORKER,
@@ -19,7 +19,7 @@ from server.support import (
     wait_until,
     worker_pid,
 )
-from server.wal import emit
+from support.wal import emit
 from walspeed_harness import builds
 from walspeed_harness.cluster import as_server_user
 

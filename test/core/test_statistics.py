@@ -2,7 +2,7 @@
 
 import pytest
 
-from server.support import (
+from support.servers import (
     BUFFERED,
     DIRECT,
     KEEP_WAL,
@@ -16,7 +16,7 @@ from server.support import (
     restart_with_no_statistics,
     wait_until,
 )
-from server.wal import Wal, emit, parse_lsn
+from support.wal import Wal, emit, parse_lsn
 
 OTHER_CLIENTS = "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
 

@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
-from replay.modes import HAS_DECODER
-from server.support import INSERT, MB, commit, row_count, wait_for_replay, wait_until
-from server.wal import emit
+from support.modes import HAS_DECODER
+from support.servers import INSERT, MB, commit, row_count, wait_for_replay, wait_until
+from support.wal import emit
 
 BOTH_BUILDS = pytest.mark.parametrize(
     "build", [pytest.param("stock", marks=pytest.mark.long), "check"]

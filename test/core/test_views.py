@@ -6,12 +6,11 @@ import signal
 import psycopg
 import pytest
 
-from replay.views import replay_view
 from rigs import manual
 from rigs.replayer import children
-from server.engines import engines
-from server.processes import worker_stopped
-from server.support import (
+from support.engines import engines
+from support.processes import worker_stopped
+from support.servers import (
     DIRECT,
     MB,
     NO_WORKER,
@@ -24,7 +23,8 @@ from server.support import (
     wait_for_replay,
     wait_until,
 )
-from server.wal import emit, parse_lsn
+from support.views import replay_view
+from support.wal import emit, parse_lsn
 
 VIEWS = ["pg_stat_walspeed", "pg_stat_walspeed_histogram", "pg_stat_walspeed_replay"]
 RESETS = ["pg_stat_reset_walspeed()", "pg_stat_reset_walspeed_replay()"]

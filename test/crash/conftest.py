@@ -6,7 +6,7 @@ import pytest
 from rigs.pmem import SimMemory
 from rigs.powercut import Trial
 from rigs.write_paths import WRITE_PATHS
-from server.engines import engine_settings
+from support.engines import engine_settings
 from walspeed_harness import builds
 
 

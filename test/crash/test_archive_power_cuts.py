@@ -6,9 +6,9 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from rigs.workload import MIXED, Client
-from server.engines import ENGINES
-from server.support import MB, wait_for_replay, wait_until
-from server.wal import Wal, flush_position
+from support.engines import ENGINES
+from support.servers import MB, wait_for_replay, wait_until
+from support.wal import Wal, flush_position
 from walspeed_harness import builds
 from walspeed_harness.cluster import SUPERUSER, Cluster, as_server_user, make_server_dir
 

@@ -6,8 +6,8 @@ import pytest
 from crash.harm import STILL, long
 from rigs import bulk
 from rigs.ledger import Violation
-from server.engines import ENGINES
-from server.support import QUIET, counting, wait_for_exit
+from support.engines import ENGINES
+from support.servers import QUIET, counting, wait_for_exit
 
 THRESHOLDS = {"sync": "0", "log": "1GB", "measured": None}
 

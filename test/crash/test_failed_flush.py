@@ -13,7 +13,7 @@ import pytest
 from crash.harm import commit_some, long
 from rigs.workload import TINY
 from rigs.write_paths import FLUSHING_PATHS, UNDRAINED
-from server.processes import wal_writer_stopped
+from support.processes import wal_writer_stopped
 from walspeed_harness.cluster import TIMEOUT_S
 
 PANIC = re.compile(r"PANIC: .*Input/output error")

@@ -3,8 +3,8 @@
 import pytest
 
 from crash.harm import LOST, commit_some, harm_unless_none, long, with_fault
-from server.support import INSERT, KB, MB, QUIET, row_count
-from server.wal import PAGE, SECTOR, Wal, emit, end_position, round_up
+from support.servers import INSERT, KB, MB, QUIET, row_count
+from support.wal import PAGE, SECTOR, Wal, emit, end_position, round_up
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,13 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from crash.harm import harm_unless_none, long
-from replay.modes import (
+from rigs import datadir, history
+from rigs.ledger import Violation
+from rigs.replaycut import BACKLOG, ReplayTrial
+from rigs.replayer import Replayer
+from rigs.workload import MIXED, Client
+from rigs.write_paths import WRITE_PATHS
+from support.modes import (
     ASYNC,
     DIRECT,
     HELPED,
@@ -22,14 +28,8 @@ from replay.modes import (
     assert_harm_unless_none,
     chance,
 )
-from replay.views import replay_view
-from rigs import datadir, history
-from rigs.ledger import Violation
-from rigs.replaycut import BACKLOG, ReplayTrial
-from rigs.replayer import Replayer
-from rigs.workload import MIXED, Client
-from rigs.write_paths import WRITE_PATHS
-from server.support import make_synchronous, wait_until
+from support.servers import make_synchronous, wait_until
+from support.views import replay_view
 from walspeed_harness import builds
 from walspeed_harness.cluster import SUPERUSER, Cluster, as_server_user
 

@@ -7,8 +7,8 @@ import pytest
 from crash.harm import LOST, commit_some, harm_unless_none, long, with_fault
 from rigs.ledger import Violation
 from rigs.workload import TINY
-from server.processes import wal_writer_stopped
-from server.support import wait_until
+from support.processes import wal_writer_stopped
+from support.servers import wait_until
 from walspeed_harness import builds
 from walspeed_harness.cluster import ServerError, as_server_user
 

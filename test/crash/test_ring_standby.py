@@ -8,7 +8,7 @@ from psycopg.conninfo import make_conninfo
 
 from crash.harm import LOST, commit_some, harm_unless_none, long
 from rigs.workload import MIXED, TINY
-from server.support import make_synchronous, wait_until
+from support.servers import make_synchronous, wait_until
 from walspeed_harness import builds
 from walspeed_harness.cluster import SUPERUSER, Cluster, as_server_user
 

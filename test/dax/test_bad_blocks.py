@@ -6,7 +6,7 @@ import pytest
 
 from rigs import manual
 from rigs.daxvm.guest import BLOCK
-from server.support import wait_for_log, wait_until
+from support.servers import wait_for_log, wait_until
 
 pytestmark = pytest.mark.long
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from server.support import wait_until
+from support.servers import wait_until
 
 pytestmark = pytest.mark.long
 

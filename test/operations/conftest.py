@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from rigs import tools
-from server.conftest import fail_instead_of_hanging  # noqa: F401
+from support.deadline import fail_instead_of_hanging  # noqa: F401
 
 
 @pytest.fixture

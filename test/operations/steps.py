@@ -3,9 +3,9 @@
 import pytest
 
 from rigs.workload import SCHEMA, Client, Workload
-from server.engines import engine_settings
-from server.ring.steps import shell
-from server.support import INSERT, counting, engine
+from support.engines import engine_settings
+from support.ring.steps import shell
+from support.servers import INSERT, counting, engine
 
 ENGINES = ["disk", "mapped-emulated", "ring-emulated", "ring-block"]
 LOAD = [Client.tiny, Client.tiny, Client.transfer, Client.asynchronous]

@@ -10,8 +10,8 @@ from operations.steps import (
     transfer,
 )
 from rigs.barman import Barman
-from server.ring.steps import shell
-from server.support import INSERT, committing, row_count, wait_until
+from support.ring.steps import shell
+from support.servers import INSERT, committing, row_count, wait_until
 from walspeed_harness.cluster import TIMEOUT_S
 
 PGBENCH = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'pgbench'"

@@ -17,7 +17,7 @@ from operations.steps import (
 )
 from rigs import tools
 from rigs.datadir import relation_files
-from server.ring.steps import (
+from support.ring.steps import (
     CLEAR,
     NEEDS_DRAIN,
     contents,

@@ -17,8 +17,8 @@ from operations.steps import (
     transfer,
 )
 from rigs import tools
-from server.ring.steps import is_fenced, pg_walspeed
-from server.support import KEEP_WAL, alter_system, make_synchronous, promote, wait_for_replay
+from support.ring.steps import is_fenced, pg_walspeed
+from support.servers import KEEP_WAL, alter_system, make_synchronous, promote, wait_for_replay
 from walspeed_harness import builds
 from walspeed_harness.cluster import ServerError
 

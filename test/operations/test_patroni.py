@@ -21,10 +21,10 @@ from operations.steps import (
 from rigs.etcd import Etcd
 from rigs.ledger import Violation
 from rigs.patroni import KEYS, PATIENT, Member
-from server.engines import EMULATION
-from server.processes import stop_if_idle, worker_stopped
-from server.ring.steps import fenced_ring, is_fenced
-from server.support import INSERT, committing, row_count, wait_for_replay, wait_until
+from support.engines import EMULATION
+from support.processes import stop_if_idle, worker_stopped
+from support.ring.steps import fenced_ring, is_fenced
+from support.servers import INSERT, committing, row_count, wait_for_replay, wait_until
 from walspeed_harness import builds
 
 LOCAL = "SET synchronous_commit = local"

@@ -4,7 +4,7 @@ import re
 
 from operations.steps import assert_engine, each_engine, switch_on
 from rigs import tools
-from server.ring.steps import shell
+from support.ring.steps import shell
 from walspeed_harness import builds
 
 ROWS = 1500

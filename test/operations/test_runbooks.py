@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from rigs import manual
-from server.engines import each_emulated
-from server.processes import worker_stopped
-from server.ring.steps import (
+from support.engines import each_emulated
+from support.processes import worker_stopped
+from support.ring.steps import (
     ROWS,
     UNDISTURBED,
     crash,
@@ -20,7 +20,7 @@ from server.ring.steps import (
     undrained,
     wait_for_drain,
 )
-from server.support import (
+from support.servers import (
     ARCHIVING,
     KEEP_WAL,
     MB,
@@ -32,7 +32,7 @@ from server.support import (
     wait_for_replay,
     wait_until,
 )
-from server.wal import PAGE, Wal, emit, round_up
+from support.wal import PAGE, Wal, emit, round_up
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster, make_server_dir
 

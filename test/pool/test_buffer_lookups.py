@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from rigs import bulk
-from server.support import (
+from support.servers import (
     KB,
     QUIET,
     commit,

@@ -4,7 +4,7 @@ With no VACUUM in it, a build with assertions replays it to the same bytes as st
 """
 
 from replay.everything import ACCOUNT_TABLE, scatter
-from replay.views import install_views
+from support.views import install_views
 
 ROUNDS = 60
 

@@ -10,9 +10,9 @@ from contextlib import ExitStack
 import pytest
 
 from replay import accounts, everything
-from replay.modes import NO_IMAGES
 from rigs import history
 from rigs.replayer import Replayer
+from support.modes import NO_IMAGES
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster
 

@@ -9,10 +9,10 @@ import struct
 
 import pytest
 
-from replay.modes import ASYNC, DECODED, HINT, URING, Mode, chance, long
 from rigs.datadir import PAGE, differences
 from rigs.history import SEGMENT, segment_name
 from rigs.replayer import redo_messages, totals
+from support.modes import ASYNC, DECODED, HINT, URING, Mode, chance, long
 
 SECTOR = 512
 RECORD_HEADER = 24

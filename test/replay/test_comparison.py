@@ -2,8 +2,8 @@
 
 import pytest
 
-from replay.modes import OFF
 from rigs.datadir import PAGE, differences
+from support.modes import OFF
 
 KINDS = {
     "Heap": "INSERT DELETE UPDATE HOT_UPDATE LOCK INPLACE HEAP_CONFIRM",

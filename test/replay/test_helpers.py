@@ -6,12 +6,12 @@ import signal
 
 import pytest
 
-from replay.modes import ASYNC, HAS_DECODER, long
 from rigs.datadir import differences
 from rigs.history import SEGMENT
 from rigs.replayer import children, totals
-from server.processes import latch_timeout_ms, pid_of, stop_if_idle
-from server.support import wait_until
+from support.modes import ASYNC, HAS_DECODER, long
+from support.processes import latch_timeout_ms, pid_of, stop_if_idle
+from support.servers import wait_until
 
 CLEANER, DECODER = "walspeed cleaner", "walspeed decoder"
 needs_decoder = pytest.mark.skipif(not HAS_DECODER, reason="the decoder needs a second processor")

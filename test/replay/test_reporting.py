@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from replay.modes import ASYNC, DIRECT, HINT, OFF, Mode, long
-from replay.views import replay_view
 from rigs.datadir import parse_lsn
 from rigs.history import SEGMENT
 from rigs.replayer import children, totals
-from server.support import alter_system, wait_until
+from support.modes import ASYNC, DIRECT, HINT, OFF, Mode, long
+from support.servers import alter_system, wait_until
+from support.views import replay_view
 
 STATE = {"replay", "active", "read_method", "depth", "depth_limit", "helpers"}
 STATE |= {"errors", "last_error", "last_error_time", "stats_reset"}

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import pytest
 
-from server.engines import engine_settings
-from server.processes import SUDO
-from server.support import MB, promote, reload, row_count, wait_for_exit, wait_for_log, wait_until
+from support.deadline import fail_instead_of_hanging  # noqa: F401
+from support.engines import engine_settings
+from support.processes import SUDO
+from support.servers import MB, promote, reload, row_count, wait_for_exit, wait_for_log, wait_until
 from walspeed_harness import builds, snapshot
 from walspeed_harness.cluster import Cluster, give_to_server_user, make_server_dir, scratch_dir
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from replay.modes import ASYNC, NO_IMAGES, assert_harm_unless_none, with_fault
 from rigs import history
 from rigs.datadir import differences
 from rigs.history import run_single_user
+from support.modes import ASYNC, NO_IMAGES, assert_harm_unless_none, with_fault
 
 FILL = "INSERT INTO t SELECT {}, repeat('f', 1000) FROM generate_series(1, 7000)"
 CREATE = "CREATE TABLE t (round int, filler char(1000) STORAGE PLAIN)"

@@ -6,10 +6,10 @@ import re
 import pytest
 
 from replay import everything
-from replay.modes import MODES, OFF, cases, chance, long
 from rigs.datadir import differences, lsn_text, pages_ahead_of_min_recovery_point
 from rigs.history import run_single_user
 from rigs.replayer import totals
+from support.modes import MODES, OFF, cases, chance, long
 
 # What each build is held to. test_comparison.py says why "check" cannot be held to stock itself.
 REFERENCE = {"check": ("check", OFF), "release": ("stock", {})}

@@ -9,11 +9,11 @@ import psycopg
 import pytest
 
 from replay.everything import ACCOUNT_TABLE, scatter
-from replay.modes import ASYNC, DECODED, HAS_DECODER, HELPED, NO_IMAGES, Mode, long
-from replay.views import replay_view
 from rigs.datadir import parse_lsn
-from server.processes import give_priority, pid_of
-from server.support import KEEP_WAL, alter_system, wait_for_replay, wait_until
+from support.modes import ASYNC, DECODED, HAS_DECODER, HELPED, NO_IMAGES, Mode, long
+from support.processes import give_priority, pid_of
+from support.servers import KEEP_WAL, alter_system, wait_for_replay, wait_until
+from support.views import replay_view
 from walspeed_harness import builds
 
 STEPS = 6

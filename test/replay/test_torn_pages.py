@@ -5,9 +5,9 @@ import re
 import pytest
 
 from replay import accounts
-from replay.modes import ASYNC, DIRECT, HINT, URING, long, with_fault
 from rigs.datadir import PAGE
 from rigs.replayer import redo_messages, totals
+from support.modes import ASYNC, DIRECT, HINT, URING, long, with_fault
 
 # These would let a read that is not speculative accept the page, or zero it.
 LENIENT = {"zero_damaged_pages": True, "ignore_checksum_failure": True}

@@ -8,8 +8,8 @@ import psycopg
 import pytest
 
 from rigs import bulk
-from server.processes import SUDO
-from server.support import (
+from support.processes import SUDO
+from support.servers import (
     KB,
     MB,
     QUIET,
@@ -24,7 +24,7 @@ from server.support import (
     wait_for_exit,
     wait_until,
 )
-from server.wal import end_position
+from support.wal import end_position
 
 PAGE = 8 * KB
 TRIAL = 4 * MB

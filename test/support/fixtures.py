@@ -2,18 +2,17 @@
 
 import itertools
 import re
-import signal
 import subprocess
 from contextlib import ExitStack
 
 import pytest
 
-from server.engines import engine_settings
-from server.processes import SUDO
-from server.support import DIRECT
-from server.wal import Wal
+from support.engines import engine_settings
+from support.processes import SUDO
+from support.servers import DIRECT
+from support.wal import Wal
 from walspeed_harness import builds
-from walspeed_harness.cluster import TIMEOUT_S, Cluster
+from walspeed_harness.cluster import Cluster
 
 
 def remove_recycled_segments(cluster):
@@ -22,18 +21,6 @@ def remove_recycled_segments(cluster):
     for segment in Wal(cluster).files():
         if segment.name > current:
             segment.unlink()
-
-
-@pytest.fixture(autouse=True)
-def fail_instead_of_hanging():
-    def expire(*_):
-        pytest.fail(f"the test made no end in {2 * TIMEOUT_S} s: is the server deadlocked?")
-
-    previous = signal.signal(signal.SIGALRM, expire)
-    signal.alarm(2 * TIMEOUT_S)
-    yield
-    signal.alarm(0)
-    signal.signal(signal.SIGALRM, previous)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rigs.replayer import children
-from server.support import KB, wait_until
+from support.servers import KB, wait_until
 
 SUDO = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
 

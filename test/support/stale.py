@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from server.ring.steps import pg_walspeed
-from server.support import INSERT, KEEP_WAL, QUIET
-from server.wal import PAGE, SECTOR, Wal, end_position
+from support.ring.steps import pg_walspeed
+from support.servers import INSERT, KEEP_WAL, QUIET
+from support.wal import PAGE, SECTOR, Wal, end_position
 
 SETTINGS = QUIET | KEEP_WAL
 COMMITS = 3

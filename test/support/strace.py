@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from server.processes import SUDO
-from server.support import wait_until
+from support.processes import SUDO
+from support.servers import wait_until
 from walspeed_harness.cluster import TIMEOUT_S
 
 # What to inject. A call that is held goes on when the block ends.

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from server.support import MB
+from support.servers import MB
 
 PAGE = 8192
 SECTOR = 512

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from server.engines import each_ring, engine_settings
-from server.support import ARCHIVING, archive_everything, wait_for_log
+from support.engines import each_ring, engine_settings
+from support.servers import ARCHIVING, archive_everything, wait_for_log
 from walspeed_harness.cluster import (
     Cluster,
     ServerError,

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from replay.modes import ASYNC, HELPED, Mode
 from rigs import upstream
-from server.engines import engine_settings
+from support.engines import engine_settings
+from support.modes import ASYNC, HELPED, Mode
 
 # How a server announces each engine and medium.
 ANNOUNCED = {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from server.support import (
+from support.servers import (
     INSERT,
     QUIET,
     alter_system,

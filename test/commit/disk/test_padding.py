@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from server.support import (
+from support.servers import (
     KEEP_WAL,
     QUIET,
     alter_system,
@@ -15,7 +15,7 @@ from server.support import (
     row_count,
     wait_for_replay,
 )
-from server.wal import Wal, emit, end_position, flush_position
+from support.wal import Wal, emit, end_position, flush_position
 from walspeed_harness import builds
 
 

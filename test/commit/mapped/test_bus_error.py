@@ -7,8 +7,8 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from server.engines import one_mapped
-from server.support import (
+from support.engines import one_mapped
+from support.servers import (
     MB,
     QUIET,
     WIDE_INSERT,
@@ -19,7 +19,7 @@ from server.support import (
     wait_for_log,
     wait_until,
 )
-from server.wal import PAGE, Wal, end_position, round_up
+from support.wal import PAGE, Wal, end_position, round_up
 from walspeed_harness.cluster import ServerError
 
 # The WAL writer would find the file short before the backend reached its end.

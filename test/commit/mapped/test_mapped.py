@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from server.engines import EMULATION, each_mapped, engine_settings, engines, one_mapped
-from server.processes import mappings
-from server.support import (
+from support.engines import EMULATION, each_mapped, engine_settings, engines, one_mapped
+from support.processes import mappings
+from support.servers import (
     INSERT,
     KEEP_WAL,
     MB,
@@ -25,7 +25,7 @@ from server.support import (
     wait_for_replay,
     wait_until,
 )
-from server.wal import PAGE, Wal, emit, end_position, parse_lsn, round_up
+from support.wal import PAGE, Wal, emit, end_position, parse_lsn, round_up
 from walspeed_harness import builds
 
 MESSAGE = "SELECT pg_logical_emit_message(true, '', repeat('x', {}))"

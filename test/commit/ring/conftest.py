@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from server.ring.steps import UNDISTURBED, shell
+from support.ring.steps import UNDISTURBED, shell
 from walspeed_harness.cluster import Cluster
 
 

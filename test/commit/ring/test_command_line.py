@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from server.processes import SUDO
-from server.ring.steps import ERROR, UNUSABLE, pg_walspeed, recovery_state
+from support.processes import SUDO
+from support.ring.steps import ERROR, UNUSABLE, pg_walspeed, recovery_state
 
 
 def test_help_and_version(cluster):

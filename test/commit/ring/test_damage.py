@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from server.engines import each_ring
-from server.ring import ringfile
-from server.ring.steps import (
+from support.engines import each_ring
+from support.ring import ringfile
+from support.ring.steps import (
     ERROR,
     ROWS,
     UNUSABLE,
@@ -22,8 +22,8 @@ from server.ring.steps import (
     rows_after_start,
     undrained,
 )
-from server.support import MB
-from server.wal import emit
+from support.servers import MB
+from support.wal import emit
 
 DISCARD = "pg_walspeed discard --force"
 NAME_IT = "pg_walspeed drain -D DATADIR --ring FILE"

@@ -6,9 +6,9 @@ import signal
 
 import pytest
 
-from server.engines import each_ring, one_ring
-from server.processes import mappings, pid_of, private_bytes, worker_stopped
-from server.support import (
+from support.engines import each_ring, one_ring
+from support.processes import mappings, pid_of, private_bytes, worker_stopped
+from support.servers import (
     ARCHIVING,
     KEEP_WAL,
     MB,
@@ -26,7 +26,7 @@ from server.support import (
     wait_until,
     worker_pid,
 )
-from server.wal import Wal, emit, flush_position, parse_lsn
+from support.wal import Wal, emit, flush_position, parse_lsn
 from walspeed_harness.cluster import ServerError
 
 MESSAGE = "SELECT pg_logical_emit_message(true, '', repeat('x', {}))"

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import pytest
 
-from server.engines import each_ring
-from server.ring import ringfile
-from server.ring.steps import (
+from support.engines import each_ring
+from support.ring import ringfile
+from support.ring.steps import (
     ERROR,
     NEEDS_DRAIN,
     ROWS,
@@ -29,7 +29,7 @@ from server.ring.steps import (
     under_stock,
     undrained,
 )
-from server.support import (
+from support.servers import (
     FAILING_ARCHIVE,
     MB,
     restart,
@@ -38,7 +38,7 @@ from server.support import (
     wait_until,
     worker_pid,
 )
-from server.wal import Wal, emit, flush_position, lsn_text
+from support.wal import Wal, emit, flush_position, lsn_text
 
 
 @each_ring

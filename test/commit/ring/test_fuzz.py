@@ -7,10 +7,10 @@ from collections import Counter
 
 import pytest
 
-from server.ring import ringfile
-from server.ring.specimen import PRESENT, unpack
-from server.ring.steps import CLEAR, ERROR, NEEDS_DRAIN, UNUSABLE, contents, is_fenced, run
-from server.wal import PAGE, Wal, round_up
+from support.ring import ringfile
+from support.ring.specimen import PRESENT, unpack
+from support.ring.steps import CLEAR, ERROR, NEEDS_DRAIN, UNUSABLE, contents, is_fenced, run
+from support.wal import PAGE, Wal, round_up
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster, give_to_server_user
 

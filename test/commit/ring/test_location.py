@@ -2,8 +2,8 @@
 
 import pytest
 
-from server.ring.steps import ROWS, crash, is_fenced, refusal, rows_after_start, shell
-from server.support import MB
+from support.ring.steps import ROWS, crash, is_fenced, refusal, rows_after_start, shell
+from support.servers import MB
 
 RING = {"walspeed.engine": "ring", "walspeed.ring_size": "16MB"}
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from server.ring import ringfile
-from server.ring.steps import (
+from support.ring import ringfile
+from support.ring.steps import (
     NEEDS_DRAIN,
     ROWS,
     UNUSABLE,
@@ -25,7 +25,7 @@ from server.ring.steps import (
     under_stock,
     wait_for_drain,
 )
-from server.support import KEEP_WAL, row_count, wait_until
+from support.servers import KEEP_WAL, row_count, wait_until
 from walspeed_harness.cluster import give_to_server_user
 
 DISCARD = "pg_walspeed discard --force"

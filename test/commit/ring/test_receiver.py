@@ -2,8 +2,8 @@
 
 import pytest
 
-from server.engines import each_ring, engine_settings, one_ring
-from server.support import (
+from support.engines import each_ring, engine_settings, one_ring
+from support.servers import (
     INSERT,
     KEEP_WAL,
     MB,
@@ -18,7 +18,7 @@ from server.support import (
     wait_for_replay,
     wait_until,
 )
-from server.wal import Wal, emit, flush_position, parse_lsn
+from support.wal import Wal, emit, flush_position, parse_lsn
 from walspeed_harness import builds
 
 EAGER = {"wal_retrieve_retry_interval": "100ms"}

@@ -4,9 +4,9 @@ import hashlib
 
 import pytest
 
-from server.ring.specimen import PRESENT, SPECIMENS, make, unpack
-from server.ring.steps import NEEDS_DRAIN, contents, is_fenced, pg_walspeed
-from server.wal import Wal
+from support.ring.specimen import PRESENT, SPECIMENS, make, unpack
+from support.ring.steps import NEEDS_DRAIN, contents, is_fenced, pg_walspeed
+from support.wal import Wal
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster
 

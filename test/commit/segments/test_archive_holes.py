@@ -6,10 +6,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from server.engines import ENGINES, engine_settings
-from server.processes import pid_of
-from server.strace import HOLD, traced
-from server.support import (
+from support.engines import ENGINES, engine_settings
+from support.processes import pid_of
+from support.servers import (
     ARCHIVING,
     FAILING_ARCHIVE,
     INSERT,
@@ -23,7 +22,8 @@ from server.support import (
     wait_for_replay,
     wait_until,
 )
-from server.wal import PAGE, Wal, emit, flush_position, parse_lsn, round_up
+from support.strace import HOLD, traced
+from support.wal import PAGE, Wal, emit, flush_position, parse_lsn, round_up
 from walspeed_harness.cluster import as_server_user
 
 SPARES = {"walspeed.preallocate": "3MB"}

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from server.engines import ENGINES, engine_settings
-from server.processes import pid_of
-from server.strace import HOLD, HOLD_AFTER, traced
-from server.support import (
+from support.engines import ENGINES, engine_settings
+from support.processes import pid_of
+from support.servers import (
     BUFFERED,
     INSERT,
     MB,
@@ -20,7 +19,8 @@ from server.support import (
     wait_for_replay,
     wait_until,
 )
-from server.wal import Wal, emit, flush_position
+from support.strace import HOLD, HOLD_AFTER, traced
+from support.wal import Wal, emit, flush_position
 
 NO_SPARES = {"walspeed.preallocate": 0, "checkpoint_timeout": "1d"}
 SWITCH = "SELECT pg_switch_wal()"

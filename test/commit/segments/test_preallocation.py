@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from server.support import (
+from support.servers import (
     ARCHIVING,
     INSERT,
     MB,
@@ -26,7 +26,7 @@ from server.support import (
     wait_until,
     worker_pid,
 )
-from server.wal import Wal, emit, end_position, flush_position
+from support.wal import Wal, emit, end_position, flush_position
 
 
 def spares(cluster, position=None):

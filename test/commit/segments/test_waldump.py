@@ -4,8 +4,8 @@ Given positions and no file, it takes the segment size from whichever segment th
 first. Patroni calls it that way.
 """
 
-from server.support import MB, QUIET, restart, wait_until
-from server.wal import Wal, emit, end_position, lsn_text
+from support.servers import MB, QUIET, restart, wait_until
+from support.wal import Wal, emit, end_position, lsn_text
 from walspeed_harness import builds
 
 SPARES = 12

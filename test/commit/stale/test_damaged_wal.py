@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from server.ring.steps import (
+from support.ring.steps import (
     ERROR,
     RUNNING,
     UNUSABLE,
@@ -18,8 +18,7 @@ from server.ring.steps import (
     shell,
     single_user,
 )
-from server.stale import COMMITS, SETTINGS, crash_with_tail, give_up, salvage_directories
-from server.support import (
+from support.servers import (
     ARCHIVING,
     FAILING_ARCHIVE,
     INSERT,
@@ -35,7 +34,8 @@ from server.support import (
     wait_for_replay,
     wait_until,
 )
-from server.wal import PAGE, Wal, emit, lsn_text, parse_lsn, round_up
+from support.stale import COMMITS, SETTINGS, crash_with_tail, give_up, salvage_directories
+from support.wal import PAGE, Wal, emit, lsn_text, parse_lsn, round_up
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster, make_server_dir
 

@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from server.stale import salvage_directories
-from server.support import (
+from support.servers import (
     FAILING_ARCHIVE,
     KEEP_WAL,
     MB,
@@ -16,7 +15,8 @@ from server.support import (
     row_count,
     wait_until,
 )
-from server.wal import Wal, parse_lsn, round_up
+from support.stale import salvage_directories
+from support.wal import Wal, parse_lsn, round_up
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster, as_server_user
 

@@ -7,11 +7,11 @@ import time
 
 import pytest
 
-from replay.modes import assert_harm_unless_none
-from server.ring.steps import refusal, run
-from server.stale import COMMITS, SETTINGS, crash_with_tail, give_up, salvage_directories
-from server.support import INSERT, KB, MB, committing, cut_power, fill_volume, restart, wait_until
-from server.wal import Wal, flush_position
+from support.modes import assert_harm_unless_none
+from support.ring.steps import refusal, run
+from support.servers import INSERT, KB, MB, committing, cut_power, fill_volume, restart, wait_until
+from support.stale import COMMITS, SETTINGS, crash_with_tail, give_up, salvage_directories
+from support.wal import Wal, flush_position
 from walspeed_harness import builds
 from walspeed_harness.cluster import make_server_dir
 

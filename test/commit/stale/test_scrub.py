@@ -4,10 +4,9 @@ import re
 
 import pytest
 
-from replay.modes import assert_harm_unless_none
-from server.ring.steps import pg_walspeed, refusal
-from server.stale import COMMITS, SETTINGS, crash_with_tail, give_up, salvage_directories
-from server.support import (
+from support.modes import assert_harm_unless_none
+from support.ring.steps import pg_walspeed, refusal
+from support.servers import (
     FAILING_ARCHIVE,
     INSERT,
     KB,
@@ -18,7 +17,8 @@ from server.support import (
     restart,
     row_count,
 )
-from server.wal import PAGE, SECTOR, Wal, emit, end_position, round_up
+from support.stale import COMMITS, SETTINGS, crash_with_tail, give_up, salvage_directories
+from support.wal import PAGE, SECTOR, Wal, emit, end_position, round_up
 from walspeed_harness import builds
 
 

@@ -2,7 +2,7 @@
 
 Never replace one. When the version changes, bring ringfile.py up to date and add the new ones:
 
-    PYTHONPATH=test build/venv/bin/python -m server.ring.specimen
+    PYTHONPATH=test build/venv/bin/python -m support.ring.specimen
 """
 
 import hashlib
@@ -13,14 +13,14 @@ import tarfile
 from pathlib import Path
 from typing import NamedTuple
 
-from server.engines import engine_settings
-from server.ring import ringfile, steps
-from server.support import MB
-from server.wal import Wal, emit, flush_position
+from support.engines import engine_settings
+from support.ring import ringfile, steps
+from support.servers import MB
+from support.wal import Wal, emit, flush_position
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster, give_to_server_user, scratch_dir
 
-DIRECTORY = Path(__file__).parent / "specimens"
+DIRECTORY = builds.CHECKOUT / "test" / "commit" / "ring" / "specimens"
 SPECIMENS = sorted(DIRECTORY.glob(f"*-{sys.byteorder}-endian.tar.xz"))
 PRESENT = [path for path in SPECIMENS if path.name.startswith(f"v{ringfile.VERSION}-")]
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from server.processes import worker_stopped
-from server.ring import ringfile
-from server.support import INSERT, QUIET, engine, row_count, wait_until
+from support.processes import worker_stopped
+from support.ring import ringfile
+from support.servers import INSERT, QUIET, engine, row_count, wait_until
 from walspeed_harness import builds
 from walspeed_harness.cluster import TIMEOUT_S, Cluster, ServerError, as_server_user
 
