@@ -3,10 +3,10 @@
 # PREFIX              where install and install-stock put PostgreSQL
 # PG_TARBALL          a PostgreSQL 18 release archive to use instead of downloading one
 # MESON_OPTIONS       more options for PostgreSQL's build, such as -Dldap=enabled
-# TO, FROM            the releases for patches-rebase; see docs/patches.md
+# TO, FROM            the releases for patches-rebase; see docs/internals/patches.md
 # WALSPEED_BUILD_DIR  where everything is built
 # PYTEST_OPTIONS      more options for pytest, such as -k scrub
-# PART, RESUME        which of test-long to run; see docs/testing.md
+# PART, RESUME        which of test-long to run; see docs/internals/testing.md
 
 # Values reach the scripts through the environment, so that they stay text.
 export PREFIX PG_TARBALL MESON_OPTIONS TO FROM PYTEST_OPTIONS PART RESUME

@@ -70,7 +70,7 @@ def patches_to_review(repository: Repository, conflicts: list[str]) -> Iterator[
     moved = {subject: (n, commit) for n, commit, subject in repository.commits("upstream..HEAD")}
     for number, old, subject in repository.commits("previous..series"):
         if subject not in moved:
-            yield f"{number} {subject}: dropped; renumber the table in docs/patches.md"
+            yield f"{number} {subject}: dropped; renumber the table in docs/internals/patches.md"
             continue
         number, new = moved.pop(subject)
         if subject in conflicts or repository.hunks(old, 0) != repository.hunks(new, 0):

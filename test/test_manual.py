@@ -5,7 +5,7 @@ import re
 from walspeed_harness.builds import CHECKOUT
 
 README = CHECKOUT / "README.md"
-PAGES = sorted((CHECKOUT / "docs").glob("*.md"))
+PAGES = sorted((CHECKOUT / "docs").rglob("*.md"))
 
 
 def links(page):

@@ -1,4 +1,4 @@
-"""Rings and fences as docs/ring-format.md specifies them. Shares nothing with the C code."""
+"""Rings and fences as docs/internals/ring-format.md specifies them. Shares nothing with the C code."""
 
 import functools
 import struct
