@@ -67,6 +67,7 @@ backend_sources += walspeed_common_sources + files(
   'os/futex.c',
   'pool/census.c',
   'pool/crosscheck.c',
+  'pool/guess.c',
   'pool/lookup.c',
   'replay/archive/fetch.c',
   'replay/archive/fetch_check.c',

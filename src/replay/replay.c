@@ -32,13 +32,13 @@
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/cpu.h"
+#include "walspeed/pool/guess.h"
 #include "walspeed/replay/archive/fetch.h"
 #include "walspeed/replay/progress.h"
 #include "walspeed/replay/reads/depth.h"
 #include "walspeed/replay/reads/reads.h"
 #include "walspeed/replay/records/decoder.h"
 #include "walspeed/replay/records/window.h"
-#include "walspeed/replay/redo/pages.h"
 #include "walspeed/replay/replay.h"
 #include "walspeed/replay/writes/behind.h"
 #include "walspeed/replay/writes/cleaner.h"
@@ -128,7 +128,7 @@ walspeed_replay_begin(XLogRecPtr lsn)
 	}
 
 	helpers = summon_helpers();
-	walspeed_pages_begin();
+	walspeed_guess_begin();
 	walspeed_reads_begin();
 	walspeed_depth_begin();
 	walspeed_progress_begin(lsn);
@@ -177,7 +177,7 @@ walspeed_replay_end(bool reached_target)
 	walspeed_helper_dismiss(WALSPEED_CLEANER);
 	walspeed_depth_end();
 	walspeed_reads_end();
-	walspeed_pages_end();
+	walspeed_guess_end();
 	if (checkpoint_follows(reached_target))
 		walspeed_write_rest();
 	walspeed_progress_end();

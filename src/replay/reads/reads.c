@@ -16,11 +16,11 @@
 #include "storage/smgr.h"
 #include "utils/memutils.h"
 #include "walspeed/core/settings.h"
+#include "walspeed/pool/guess.h"
 #include "walspeed/replay/reads/async.h"
 #include "walspeed/replay/reads/dense_policy.h"
 #include "walspeed/replay/reads/depth.h"
 #include "walspeed/replay/reads/reads.h"
-#include "walspeed/replay/redo/pages.h"
 #include "walspeed/replay/writes/cleaner.h"
 
 /* A page that is not in the pool, and that a record in the window will bring. */
@@ -245,7 +245,7 @@ walspeed_reads_examine(WalspeedSlot *slot)
 			unreported.skip_init++;
 
 		InitBufferTag(&tag, &block->rlocator, block->forknum, block->blkno);
-		entry = walspeed_page_entry(&block->rlocator, block->forknum, block->blkno);
+		entry = walspeed_guess_entry(&block->rlocator, block->forknum, block->blkno);
 		desc = BufferIsValid(*entry) ? GetBufferDescriptor(*entry - 1) : NULL;
 
 		/* Without the lock the tag may be torn, which only spoils a guess. */

@@ -16,45 +16,16 @@
 #include "access/htup_details.h"
 #include "access/rmgr.h"
 #include "storage/bufpage.h"
+#include "walspeed/pool/guess.h"
+#include "walspeed/pool/prefetch.h"
 #include "walspeed/replay/reads/slot.h"
-#include "walspeed/replay/redo/pages.h"
-
-#define WALSPEED_CACHE_LINE 64
-
-static inline void
-walspeed_warm_line(const void *address)
-{
-	__builtin_prefetch(address, 1);
-
-	/*
-	 * GCC takes a function that only prefetches to be pure, and drops the
-	 * call.
-	 */
-	__asm__ __volatile__("");
-}
-
-static inline void
-walspeed_warm_range(const char *page, uint32 from, uint32 to)
-{
-	for (uint32 at = TYPEALIGN_DOWN(WALSPEED_CACHE_LINE, from); at < Min(to, BLCKSZ); at += WALSPEED_CACHE_LINE)
-		walspeed_warm_line(page + at);
-}
-
-/* For copying the whole page: the processor's own prefetcher does the rest. */
-static inline void
-walspeed_warm_buffer(Buffer buffer)
-{
-	walspeed_warm_line(GetBufferDescriptor(buffer - 1));
-	walspeed_warm_range(BufferGetPage(buffer), 0, 4 * WALSPEED_CACHE_LINE);
-	walspeed_warm_range(BufferGetPage(buffer), BLCKSZ / 2, BLCKSZ / 2 + 4 * WALSPEED_CACHE_LINE);
-}
 
 static inline void
 walspeed_warm_entries(const DecodedXLogRecord *record)
 {
 	for (int id = 0; id <= record->max_block_id; id++)
 		if (record->blocks[id].in_use)
-			walspeed_warm_line(walspeed_page_entry(&record->blocks[id].rlocator,
+			walspeed_warm_line(walspeed_guess_entry(&record->blocks[id].rlocator,
 												   record->blocks[id].forknum,
 												   record->blocks[id].blkno));
 }
@@ -65,7 +36,7 @@ walspeed_warm_descriptors(const DecodedXLogRecord *record)
 	for (int id = 0; id <= record->max_block_id; id++)
 		if (record->blocks[id].in_use)
 		{
-			Buffer		buffer = *walspeed_page_entry(&record->blocks[id].rlocator,
+			Buffer		buffer = *walspeed_guess_entry(&record->blocks[id].rlocator,
 													  record->blocks[id].forknum,
 													  record->blocks[id].blkno);
 

@@ -7,43 +7,16 @@
  */
 #include "postgres.h"
 
-#include "port/pg_bitutils.h"
-#include "utils/memutils.h"
 #include "walspeed/os/clock.h"
+#include "walspeed/pool/guess.h"
 #include "walspeed/replay/reads/depth.h"
 #include "walspeed/replay/redo/extend.h"
-#include "walspeed/replay/redo/pages.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/replay/writes/cleaner.h"
 #include "walspeed/seams.h"
 
-/* 16 MB. Beyond 32 GB of hot pages, some take PostgreSQL's look-up. */
-#define MAX_ENTRIES (4 * 1024 * 1024)
-
-Buffer	   *walspeed_pages;
-uint32		walspeed_pages_mask;
-
 /* When redo began to read the page that it is missing, or 0. */
 static int64 read_start_ns;
-
-void
-walspeed_pages_begin(void)
-{
-	uint32		entries = pg_nextpower2_32(Min((int64) NBuffers * 8, MAX_ENTRIES));
-
-	/* Unlike palloc0(), this leaves the memory untouched until it is used. */
-	walspeed_pages = calloc(entries, sizeof(Buffer));
-	if (walspeed_pages == NULL)
-		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
-	walspeed_pages_mask = entries - 1;
-}
-
-void
-walspeed_pages_end(void)
-{
-	free(walspeed_pages);
-	walspeed_pages = NULL;
-}
 
 /*
  * Returns the page as XLogReadBufferExtended() would, if it is where it was
@@ -53,7 +26,7 @@ Buffer
 walspeed_redo_find(const RelFileLocator *file, ForkNumber fork, BlockNumber block,
 				   ReadBufferMode mode)
 {
-	Buffer		buffer = *walspeed_page_entry(file, fork, block);
+	Buffer		buffer = *walspeed_guess_entry(file, fork, block);
 
 	if (BufferIsValid(buffer) && ReadRecentBuffer(*file, fork, block, buffer))
 	{
@@ -92,7 +65,7 @@ walspeed_redo_wrote_victim(void)
 void
 walspeed_redo_loaded(const RelFileLocator *file, ForkNumber fork, BlockNumber block, Buffer buffer)
 {
-	*walspeed_page_entry(file, fork, block) = buffer;
+	*walspeed_guess_entry(file, fork, block) = buffer;
 	if (read_start_ns != 0)
 		walspeed_depth_waited(read_start_ns);
 	walspeed_cleaner_buffer_taken();

@@ -32,7 +32,7 @@
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/batch_write.h"
-#include "walspeed/replay/records/warm.h"
+#include "walspeed/pool/prefetch.h"
 #include "walspeed/replay/writes/dirty.h"
 #include "walspeed/seams.h"
 
