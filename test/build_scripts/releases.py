@@ -20,6 +20,12 @@ def stock_source():
     return builds.build_dir() / "stock/source"
 
 
+def patch_named(checkout, words):
+    """The one patch whose subject begins with `words`. Numbers change whenever the series does."""
+    [patch] = checkout.root.glob(f"patches/????-{words.replace(' ', '-')}*")
+    return patch
+
+
 def replacing(file, old, new):
     """An edit for make_release."""
 

@@ -1,10 +1,35 @@
 """Obtaining PostgreSQL, applying the series to it, and editing the series."""
 
+import re
+
 import pytest
 
-from build_scripts.releases import make_release, pin, replacing
+from build_scripts.releases import make_release, patch_named, pin, replacing, stock_source
 
 CHANGED_CONTEXT = replacing("contrib/meson.build", "subdir('unaccent')", "subdir('other')")
+
+
+def series(checkout):
+    return sorted(checkout.root.glob("patches/*.patch"))
+
+
+def test_the_patches_are_numbered_without_gaps_and_say_why_and_until_when(checkout):
+    for number, patch in enumerate(series(checkout), start=1):
+        assert patch.name.startswith(f"{number:04}-")
+        assert re.search(r"^Why: .*^Drop when: ", patch.read_text("utf-8"), re.M | re.S), patch.name
+
+
+def test_the_fixes_come_first_and_each_applies_to_stock_alone(checkout):
+    subjects = ("Fix the name", "Stop the server", "Keep advancing minRecoveryPoint")
+    fixes = [patch_named(checkout, subject) for subject in subjects]
+    assert fixes == series(checkout)[: len(fixes)]
+
+    for patch in fixes:
+        checkout.run(
+            "patch", "--dry-run", "--strip=1", "--fuzz=0", "-d", stock_source(), "-i", patch
+        )
+        _author, rest = patch.read_text("utf-8").split("\nSubject: ", 1)
+        assert "walspeed" not in rest.lower(), patch.name
 
 
 def test_a_patch_whose_context_has_changed_is_refused(checkout):
@@ -12,7 +37,7 @@ def test_a_patch_whose_context_has_changed_is_refused(checkout):
 
     said = checkout.run("scripts/prepare-source", "walspeed", fails=True)
 
-    assert "0001-Build-walspeed-into-the-server.patch does not apply exactly" in said
+    assert f"{patch_named(checkout, 'Build walspeed').name} does not apply exactly" in said
     assert not (checkout.build / "walspeed/source").exists()
 
 

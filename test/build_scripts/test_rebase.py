@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from build_scripts import releases
-from build_scripts.releases import checksum_line, make_release, pin, replacing
+from build_scripts.releases import checksum_line, make_release, patch_named, pin, replacing
 
 REBASE = "scripts/rebase-patches"
 # The first is in a patch's context. The second adds a line where that patch adds its own.
@@ -20,6 +20,13 @@ CLASH = replacing("contrib/meson.build", "subdir('xml2')", "subdir('waldo')\nsub
 def old(checkout):
     """From 18.9, so that 18.10 is later only as a number."""
     return pin(checkout, make_release(checkout, "18.9"))
+
+
+@pytest.fixture
+def build_patch(checkout):
+    """The patch that NEAR and CLASH disturb, as the report names it."""
+    subject = "Build walspeed into the server"
+    return f"{patch_named(checkout, subject).name[:4]} {subject}"
 
 
 def state(checkout):
@@ -52,7 +59,7 @@ def assert_moved_to(checkout, archive):
 
 
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.long)])
-def test_a_later_release_is_merged_and_its_changes_are_named(checkout, whole):
+def test_a_later_release_is_merged_and_its_changes_are_named(checkout, build_patch, whole):
     pin(checkout, make_release(checkout, "18.9", whole=whole))
     new = make_release(
         checkout,
@@ -74,9 +81,7 @@ def test_a_later_release_is_merged_and_its_changes_are_named(checkout, whole):
 
     assert_moved_to(checkout, new)
     patches, wal, patched, used = report(checkout)
-    assert patches == [
-        "0001 Build walspeed into the server: merged, as the lines around it changed"
-    ]
+    assert patches == [f"{build_patch}: merged, as the lines around it changed"]
     assert patches[0] in said
     assert wal == [
         releases.XACT,
@@ -91,12 +96,13 @@ def test_a_later_release_is_merged_and_its_changes_are_named(checkout, whole):
         "WaitXLogInsertionsToFinish  <- named in src/",
     ]
     [flush] = patched[4:]
-    assert flush.startswith("XLogFlush  <- patch 0004")
+    number = patch_named(checkout, "Hand WAL writes to the engine").name[:4]
+    assert flush.startswith(f"XLogFlush  <- patch {number}")
     assert used == [releases.FD, "pg_fsync  <- named in src/", releases.BUFFERS, "(comments only)"]
     assert "+\tnew_statement();" in (checkout.build / "patches-review.diff").read_text()
 
 
-def test_a_conflict_stops_it_with_nothing_changed_and_it_resumes(checkout, old):
+def test_a_conflict_stops_it_with_nothing_changed_and_it_resumes(checkout, old, build_patch):
     new = make_release(checkout, "18.10", CLASH)
     before = state(checkout)
     work = checkout.build / "patchwork"
@@ -116,19 +122,19 @@ def test_a_conflict_stops_it_with_nothing_changed_and_it_resumes(checkout, old):
 
     assert_moved_to(checkout, new)
     [line] = report(checkout)[0]
-    assert line.startswith("0001 Build walspeed into the server: resolved by hand")
+    assert line.startswith(f"{build_patch}: resolved by hand")
     merged = (checkout.build / "walspeed/source/contrib/meson.build").read_text()
     assert "subdir('waldo')\nsubdir('walspeed')\n" in merged
 
 
-def test_a_conflicting_patch_can_be_dropped_with_git(checkout, old):
+def test_a_conflicting_patch_can_be_dropped_with_git(checkout, old, build_patch):
     new = make_release(checkout, "18.10", CLASH)
     checkout.run(REBASE, new, fails=True)
     checkout.git(checkout.build / "patchwork", "rebase", "--abort")
     assert "conflicts with" in checkout.run(REBASE, fails=True)
     checkout.git(checkout.build / "patchwork", "rebase", "--skip")
 
-    assert "0001 Build walspeed into the server: dropped" in checkout.run(REBASE)
+    assert f"{build_patch}: dropped" in checkout.run(REBASE)
     assert not any(checkout.root.glob("patches/*-Build-walspeed-*"))
 
 
@@ -142,7 +148,7 @@ def test_conflict_markers_are_not_saved(checkout, old):
 
 
 def test_a_release_is_downloaded_and_a_patch_that_it_contains_is_dropped(checkout, old):
-    [fix] = checkout.root.glob("patches/*-Fix-the-name-of-a-two-phase-file*")
+    fix = patch_named(checkout, "Fix the name of a two-phase file")
 
     def adopt_fix(tree):
         subprocess.run(["patch", "-p1", "-i", fix], cwd=tree, check=True)
