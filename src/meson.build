@@ -58,6 +58,7 @@ backend_sources += walspeed_common_sources + files(
   'core/backoff.c',
   'core/commit_waits.c',
   'core/helpers.c',
+  'core/injection.c',
   'core/report.c',
   'core/settings.c',
   'core/shmem.c',

@@ -13,6 +13,7 @@
 #include "nodes/pg_list.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/pmem_sim.h"
 
@@ -237,6 +238,12 @@ walspeed_settings_define(void)
 							   "Sets the directory of the persistent-memory simulator.",
 							   "It must exist. An empty string turns the simulator off.",
 							   &walspeed_pmem_sim_directory,
+							   "",
+							   PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
+	DefineCustomStringVariable("walspeed.debug_injection_directory",
+							   "Sets the directory whose files attach walspeed's injection points.",
+							   "An empty string attaches none.",
+							   &walspeed_injection_directory,
 							   "",
 							   PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
 	DefineCustomBoolVariable("walspeed.debug_helpers",
