@@ -89,6 +89,7 @@ backend_sources += walspeed_common_sources + files(
   'replay/redo/extend.c',
   'replay/redo/pages.c',
   'replay/replay.c',
+  'replay/state.c',
   'replay/stats.c',
   'replay/writes/behind.c',
   'replay/writes/cleaner.c',

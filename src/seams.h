@@ -36,8 +36,8 @@
 /* walspeed.replay */
 extern bool walspeed_replay_enabled;
 
-/* That is on, and this process is in the redo loop. */
-extern bool walspeed_redoing;
+/* replay/state.c: that is on, and this process applies records. */
+extern bool walspeed_applying_records;
 
 /* walspeed.c */
 extern void walspeed_init(void);

@@ -26,6 +26,7 @@
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
+#include "walspeed/replay/state.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/skip/skip.h"
 
@@ -187,7 +188,7 @@ pg_stat_get_walspeed_replay(PG_FUNCTION_ARGS)
 	int			helpers = walspeed_helpers_running(WALSPEED_DECODER) + walspeed_helpers_running(WALSPEED_CLEANER);
 
 	set_column(&row, "replay", BOOLOID, BoolGetDatum(walspeed_replay_enabled));
-	set_column(&row, "active", BOOLOID, BoolGetDatum(stats->active));
+	set_column(&row, "active", BOOLOID, BoolGetDatum(walspeed_server_is_replaying()));
 	set_column(&row, "read_method", TEXTOID, CStringGetTextDatum(walspeed_read_method_name(stats->read_method)));
 	set_column(&row, "depth", INT4OID, Int32GetDatum(stats->depth));
 	set_column(&row, "depth_limit", INT4OID, Int32GetDatum(stats->depth_limit));

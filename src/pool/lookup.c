@@ -106,7 +106,7 @@ walspeed_drop_relations(SMgrRelation *rels, int nrels)
 	bool		pays;
 
 	/* Our replay seldom learns a file's size, so it needs the census too. */
-	if (!walspeed_lookup_enabled() && !(walspeed_redoing && census.cells != NULL))
+	if (!walspeed_lookup_enabled() && !(walspeed_applying_records && census.cells != NULL))
 		return false;
 
 	/* Kept, because another relation in the same cell may raise the bound. */

@@ -40,18 +40,17 @@
 #include "walspeed/replay/records/decoder.h"
 #include "walspeed/replay/records/window.h"
 #include "walspeed/replay/replay.h"
+#include "walspeed/replay/state.h"
 #include "walspeed/replay/writes/behind.h"
 #include "walspeed/replay/writes/cleaner.h"
 #include "walspeed/replay/writes/data_sync.h"
 #include "walspeed/replay/writes/dirty.h"
 #include "walspeed/seams.h"
 
-bool		walspeed_redoing;
-
 Size
 walspeed_replay_shmem_size(void)
 {
-	return sizeof(WalspeedReplayStats) +
+	return sizeof(WalspeedReplayStats) + walspeed_replay_state_shmem_size() +
 		walspeed_cleaner_shmem_size() + walspeed_dirty_shmem_size() +
 		walspeed_data_sync_shmem_size();
 }
@@ -60,6 +59,7 @@ void
 walspeed_replay_shmem_init(void)
 {
 	walspeed_replay_stats_shmem_init();
+	walspeed_replay_state_shmem_init();
 	walspeed_cleaner_shmem_init();
 	walspeed_dirty_shmem_init();
 	walspeed_data_sync_shmem_init();
@@ -132,7 +132,7 @@ walspeed_replay_begin(XLogRecPtr lsn)
 	walspeed_reads_begin();
 	walspeed_depth_begin();
 	walspeed_progress_begin(lsn);
-	walspeed_replay_stats->active = walspeed_redoing = true;
+	walspeed_replay_state_set(true);
 	ereport(LOG, errmsg("walspeed: replay on: %s; %s", describe_reads(), helpers));
 }
 
@@ -167,11 +167,11 @@ checkpoint_follows(bool reached_target)
 void
 walspeed_replay_end(bool reached_target)
 {
-	if (!walspeed_redoing)
+	if (!walspeed_running_window)
 		return;
 	walspeed_window_clear();
 	walspeed_window_report();
-	walspeed_replay_stats->active = walspeed_redoing = false;
+	walspeed_replay_state_set(false);
 	walspeed_fetch_end();
 	walspeed_helper_dismiss(WALSPEED_DECODER);
 	walspeed_helper_dismiss(WALSPEED_CLEANER);

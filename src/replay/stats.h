@@ -39,15 +39,17 @@ typedef enum WalspeedReadMethod
 	WALSPEED_READ_ASYNC,
 } WalspeedReadMethod;
 
-/* But for the report, each field has one writer. Readers need no consistent picture. */
+/*
+ * What pg_stat_walspeed_replay shows. Any process may add to the counters or
+ * report an error, and the startup process writes the rest. Readers take no
+ * lock, since they need no consistent picture.
+ */
 typedef struct WalspeedReplayStats
 {
 	pg_atomic_uint64 counters[WALSPEED_NUM_REPLAY_COUNTERS];
-	bool		active;
 	WalspeedReadMethod read_method;
 	int			depth;
 	int			depth_limit;
-	int			io_workers;		/* asked of the postmaster */
 	WalspeedReport report;
 } WalspeedReplayStats;
 
@@ -83,11 +85,16 @@ walspeed_replay_counted(WalspeedReplayCounter counter)
 	return pg_atomic_read_u64(&walspeed_replay_stats->counters[counter]);
 }
 
+/*
+ * Any process may count. The add is atomic, which is too dear for each
+ * record, so what happens that often is added up locally and counted in one
+ * go.
+ */
 static inline void
 walspeed_replay_count(WalspeedReplayCounter counter, uint64 amount)
 {
-	pg_atomic_write_u64(&walspeed_replay_stats->counters[counter],
-						walspeed_replay_counted(counter) + amount);
+	if (amount != 0)
+		pg_atomic_fetch_add_u64(&walspeed_replay_stats->counters[counter], amount);
 }
 
 #endif							/* WALSPEED_REPLAY_STATS_H */

@@ -35,6 +35,7 @@
 #include "walspeed/replay/archive/fetch_doubt.h"
 #include "walspeed/replay/archive/fetch_job.h"
 #include "walspeed/replay/archive/fetch_policy.h"
+#include "walspeed/replay/state.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/seams.h"
 
@@ -204,7 +205,7 @@ walspeed_fetch_restored(const char *name, const char *restart_name)
 	if (!IsXLogFileName(name))
 		return;
 	walspeed_doubt_restored(name);
-	if (!walspeed_redoing || walspeed_restore_ahead == 0)
+	if (!walspeed_running_window || walspeed_restore_ahead == 0)
 		return;
 
 	if (fetch.own_call)

@@ -24,6 +24,7 @@
 #include "walspeed/replay/reads/async.h"
 #include "walspeed/replay/reads/depth.h"
 #include "walspeed/replay/reads/depth_policy.h"
+#include "walspeed/replay/state.h"
 #include "walspeed/seams.h"
 
 #define MAX_DEPTH 1024
@@ -82,10 +83,9 @@ static void
 request_io_workers(int wanted)
 {
 	if (io_method != IOMETHOD_WORKER || !IsUnderPostmaster ||
-		wanted == walspeed_replay_stats->io_workers)
+		wanted == walspeed_io_workers_requested())
 		return;
-	walspeed_replay_stats->io_workers = wanted;
-	pg_write_barrier();
+	walspeed_io_workers_request(wanted);
 
 	/* Any signal makes the postmaster look at its children. */
 	SendPostmasterSignal(PMSIGNAL_BACKGROUND_WORKER_CHANGE);
@@ -95,7 +95,7 @@ request_io_workers(int wanted)
 int
 walspeed_io_workers(void)
 {
-	int			wanted = walspeed_replay_stats->io_workers;
+	int			wanted = walspeed_io_workers_requested();
 
 	if (wanted <= io_workers || !walspeed_may_tune(WALSPEED_TUNE_IO_WORKERS))
 		return io_workers;
@@ -114,7 +114,7 @@ publish(void)
 
 	/* Workers are kept while the depth wavers: starting them is not free. */
 	if (walspeed_depth.method == WALSPEED_READ_ASYNC)
-		workers = Max(walspeed_replay_stats->io_workers, Min(policy.depth, MAX_IO_WORKERS));
+		workers = Max(walspeed_io_workers_requested(), Min(policy.depth, MAX_IO_WORKERS));
 	request_io_workers(workers);
 }
 

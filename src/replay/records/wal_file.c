@@ -16,6 +16,7 @@
 #include "access/xlog_internal.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/replay/records/wal_file.h"
+#include "walspeed/replay/state.h"
 #include "walspeed/seams.h"
 
 #define PIECE_SIZE (128 * 1024)
@@ -77,7 +78,7 @@ walspeed_wal_file_pread(int fd, char *dst, XLogRecPtr page, TimeLineID tli, XLog
 		XLogSegNoOffsetToRecPtr(file->segno + 1, 0, wal_segment_size, file->limit);
 		if (received != InvalidXLogRecPtr)
 			file->limit = Min(file->limit, received);
-		if (walspeed_redoing && walspeed_wal_file_read(file, page, dst))
+		if (walspeed_running_window && walspeed_wal_file_read(file, page, dst))
 			return XLOG_BLCKSZ;
 	}
 

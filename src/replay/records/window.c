@@ -23,6 +23,7 @@
 #include "walspeed/replay/records/warm.h"
 #include "walspeed/replay/records/window.h"
 #include "walspeed/replay/replay.h"
+#include "walspeed/replay/state.h"
 #include "walspeed/seams.h"
 
 #define CAPACITY 16384
@@ -104,7 +105,7 @@ admit(XLogReaderState *reader)
 		int64		since_ns = wait ? walspeed_now_ns() : 0;
 
 		record = XLogReadAhead(reader, !wait);
-		if (wait && walspeed_redoing)
+		if (wait && walspeed_running_window)
 		{
 			int64		now_ns = walspeed_now_ns();
 
@@ -120,7 +121,7 @@ admit(XLogReaderState *reader)
 			closed = true;
 			return false;
 		}
-		if (walspeed_redoing && !ends_window(record))
+		if (walspeed_running_window && !ends_window(record))
 			walspeed_feed_offer(reader);
 	}
 
@@ -187,7 +188,7 @@ retire(XLogReaderState *reader)
 		walspeed_reads_retire(slot);
 	else
 		examined++;
-	if (walspeed_redoing)
+	if (walspeed_running_window)
 	{
 		if (unlikely(reported_lsn == InvalidXLogRecPtr))
 			reported_lsn = slot->record->lsn;
@@ -251,7 +252,7 @@ walspeed_window_next(XLogReaderState *reader, char **errmsg)
 		closed = false;
 
 	/* Outside redo, callers count on the reader stopping at the record. */
-	if (unlikely(!walspeed_redoing))
+	if (unlikely(!walspeed_running_window))
 		(void) admit(reader);
 	else
 	{
@@ -275,7 +276,7 @@ walspeed_window_next(XLogReaderState *reader, char **errmsg)
 void
 walspeed_window_report(void)
 {
-	if (!walspeed_redoing)
+	if (!walspeed_running_window)
 		return;
 	walspeed_replay_count(WALSPEED_REPLAY_RECORDS, retired - reported_records);
 	walspeed_replay_count(WALSPEED_REPLAY_WAL_BYTES, retired_lsn - reported_lsn);
@@ -307,7 +308,7 @@ walspeed_window_clear(void)
 void
 walspeed_window_reset(XLogReaderState *reader)
 {
-	Assert(!walspeed_redoing);
+	Assert(!walspeed_running_window);
 	if (applying)
 		reader->latestPageTLI = latest_page_tli;
 	applying = false;

@@ -33,6 +33,7 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/os/batch_write.h"
 #include "walspeed/pool/prefetch.h"
+#include "walspeed/replay/state.h"
 #include "walspeed/replay/writes/dirty.h"
 #include "walspeed/seams.h"
 
@@ -104,7 +105,7 @@ walspeed_dirty_shmem_init(void)
 void
 walspeed_files_removed(void)
 {
-	if (walspeed_redoing)
+	if (walspeed_server_is_replaying())
 		pg_atomic_fetch_add_u32(file_generation, 1);
 }
 
