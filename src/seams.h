@@ -152,6 +152,7 @@ extern void walspeed_wal_file_forget(void);
 /* replay/records/window.c */
 extern int	walspeed_window_buffer_size(int setting);
 extern XLogRecord *walspeed_window_next(XLogReaderState *reader, char **errmsg);
+extern bool walspeed_window_may_open_segment(const XLogReaderState *reader);
 extern void walspeed_window_reset(XLogReaderState *reader);
 extern void walspeed_window_report(void);
 

@@ -115,6 +115,22 @@ describe_reads(void)
 	}
 }
 
+/* Runs every few hundred records, and after each wait for WAL. */
+static void
+tick(int64 now_ns, XLogRecPtr lsn)
+{
+	/*
+	 * A standby, which may begin with crash recovery, has no checkpoint to
+	 * hurry. And writing advances minRecoveryPoint, which would rule out a
+	 * second try with an earlier target.
+	 */
+	walspeed_cleaner_tick(!StandbyMode && recoveryTarget == RECOVERY_TARGET_UNSET);
+	walspeed_window_report();
+	walspeed_depth_tick(now_ns);
+	walspeed_fetch_tick();
+	walspeed_progress_tick(now_ns, lsn);
+}
+
 /* The first record, which starts at "lsn", has been read. */
 void
 walspeed_replay_begin(XLogRecPtr lsn)
@@ -132,24 +148,9 @@ walspeed_replay_begin(XLogRecPtr lsn)
 	walspeed_reads_begin();
 	walspeed_depth_begin();
 	walspeed_progress_begin(lsn);
+	walspeed_window_begin(tick);
 	walspeed_replay_state_set(true);
 	ereport(LOG, errmsg("walspeed: replay on: %s; %s", describe_reads(), helpers));
-}
-
-/* Runs every few hundred records, and after each wait for WAL. */
-void
-walspeed_replay_tick(int64 now_ns, XLogRecPtr lsn)
-{
-	/*
-	 * A standby, which may begin with crash recovery, has no checkpoint to
-	 * hurry. And writing advances minRecoveryPoint, which would rule out a
-	 * second try with an earlier target.
-	 */
-	walspeed_cleaner_tick(!StandbyMode && recoveryTarget == RECOVERY_TARGET_UNSET);
-	walspeed_window_report();
-	walspeed_depth_tick(now_ns);
-	walspeed_fetch_tick();
-	walspeed_progress_tick(now_ns, lsn);
 }
 
 /* Will recovery now end, and wait for a checkpoint? */

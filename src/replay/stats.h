@@ -53,20 +53,6 @@ typedef struct WalspeedReplayStats
 	WalspeedReport report;
 } WalspeedReplayStats;
 
-/* Additions to the counters of pg_stat_recovery_prefetch, and its gauges. */
-typedef struct WalspeedPrefetchStats
-{
-	uint64		prefetch;
-	uint64		hit;
-	uint64		skip_init;
-	uint64		skip_new;
-	uint64		skip_fpw;
-	uint64		skip_rep;
-	int			wal_distance;
-	int			block_distance;
-	int			io_depth;
-} WalspeedPrefetchStats;
-
 extern WalspeedReplayStats *walspeed_replay_stats;
 
 /* The counters' columns in pg_stat_walspeed_replay. */
@@ -75,9 +61,6 @@ extern const char *const walspeed_replay_counter_names[WALSPEED_NUM_REPLAY_COUNT
 extern const char *walspeed_read_method_name(WalspeedReadMethod method);
 extern void walspeed_replay_stats_shmem_init(void);
 extern char *walspeed_replay_stats_describe(void);
-
-/* prefetcher_access.c */
-extern void walspeed_prefetch_stats_add(const WalspeedPrefetchStats *stats);
 
 static inline uint64
 walspeed_replay_counted(WalspeedReplayCounter counter)

@@ -16,9 +16,8 @@
 #include "catalog/pg_class.h"
 #include "storage/aio_internal.h"
 #include "storage/bufmgr.h"
-#include "walspeed/os/clock.h"
 #include "walspeed/replay/reads/async.h"
-#include "walspeed/replay/reads/depth.h"
+#include "walspeed/replay/stats.h"
 #include "walspeed/seams.h"
 
 #define MAX_READS 256
@@ -71,7 +70,6 @@ void
 walspeed_async_finish_oldest(void)
 {
 	ReadBuffersOperation *operation = &reads[finished % MAX_READS].operation;
-	int64		since_ns = walspeed_now_ns();
 
 	Assert(finished < started);
 	finished++;
@@ -79,7 +77,6 @@ walspeed_async_finish_oldest(void)
 		pgaio_wref_wait(&operation->io_wref);
 	if (operation->io_return.result.status != PGAIO_RS_OK)
 		walspeed_replay_count(WALSPEED_REPLAY_ASYNC_READ_FAILURES, 1);
-	walspeed_depth_waited(since_ns);
 }
 
 /*

@@ -7,7 +7,7 @@
  *
  *-------------------------------------------------------------------------
  */
-#include "walspeed/replay/stats.h"
+#include "walspeed/replay/reads/prefetcher_access.h"
 
 /* Adding, instead of storing totals, lets the view be reset. */
 void

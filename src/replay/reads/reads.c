@@ -16,10 +16,12 @@
 #include "storage/smgr.h"
 #include "utils/memutils.h"
 #include "walspeed/core/settings.h"
+#include "walspeed/os/clock.h"
 #include "walspeed/pool/guess.h"
 #include "walspeed/replay/reads/async.h"
 #include "walspeed/replay/reads/dense_policy.h"
 #include "walspeed/replay/reads/depth.h"
+#include "walspeed/replay/reads/prefetcher_access.h"
 #include "walspeed/replay/reads/reads.h"
 #include "walspeed/replay/writes/cleaner.h"
 
@@ -283,7 +285,12 @@ void
 walspeed_reads_await(WalspeedSlot *slot)
 {
 	for (int i = 0; i < slot->async_reads; i++)
+	{
+		int64		since_ns = walspeed_now_ns();
+
 		walspeed_async_finish_oldest();
+		walspeed_depth_waited(since_ns);
+	}
 }
 
 void

@@ -15,6 +15,7 @@
 #include "postgres.h"
 
 #include "access/xlog_internal.h"
+#include "access/xlogrecovery.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/replay/reads/depth.h"
@@ -22,7 +23,6 @@
 #include "walspeed/replay/records/feed.h"
 #include "walspeed/replay/records/warm.h"
 #include "walspeed/replay/records/window.h"
-#include "walspeed/replay/replay.h"
 #include "walspeed/replay/state.h"
 #include "walspeed/seams.h"
 
@@ -57,6 +57,8 @@ static bool closed;
 /* What the stock reader has seen, while it shows the applied record's instead. */
 static TimeLineID latest_page_tli;
 
+static WalspeedTick tick;
+
 static uint64 reported_records;
 static XLogRecPtr reported_lsn;
 static XLogRecPtr retired_lsn;
@@ -67,12 +69,32 @@ slot_at(uint64 number)
 	return &slots[number % CAPACITY];
 }
 
+void
+walspeed_window_begin(WalspeedTick callback)
+{
+	tick = callback;
+}
+
 int
 walspeed_window_buffer_size(int setting)
 {
 	if (walspeed_replay_enabled && walspeed_may_tune(WALSPEED_TUNE_WAL_DECODE_BUFFER_SIZE))
 		return DECODE_BUFFER_SIZE;
 	return setting;
+}
+
+/*
+ * XLogPageRead() asks this before it leaves one segment for the next.
+ *
+ * In archive recovery, opening a segment may run restore_command, which stock
+ * calls only when redo needs the file. It also resets XLogReceiptTime, from
+ * which queries that conflict with older records get their grace. So the
+ * window must be empty first, and then the read is not a nonblocking one.
+ */
+bool
+walspeed_window_may_open_segment(const XLogReaderState *reader)
+{
+	return !(walspeed_running_window && ArchiveRecoveryRequested && reader->nonblocking);
 }
 
 /* Must the record be applied before anything after it is looked at? */
@@ -110,7 +132,7 @@ admit(XLogReaderState *reader)
 			int64		now_ns = walspeed_now_ns();
 
 			walspeed_depth.idle_ns += now_ns - since_ns;
-			walspeed_replay_tick(now_ns, reader->EndRecPtr);
+			tick(now_ns, reader->EndRecPtr);
 		}
 		if (record == NULL)
 		{
@@ -257,7 +279,7 @@ walspeed_window_next(XLogReaderState *reader, char **errmsg)
 	else
 	{
 		if (retired % RECORDS_PER_TICK == 0)
-			walspeed_replay_tick(walspeed_now_ns(), reader->EndRecPtr);
+			tick(walspeed_now_ns(), reader->EndRecPtr);
 		if (unlikely(walspeed_depth.lost))
 			hint_again();
 		look_ahead(reader);

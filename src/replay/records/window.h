@@ -8,7 +8,17 @@
 #ifndef WALSPEED_REPLAY_WINDOW_H
 #define WALSPEED_REPLAY_WINDOW_H
 
+#include "access/xlogdefs.h"
+
+/*
+ * Periodic work, which the window runs between records: every few hundred,
+ * and after each read that may have waited for WAL. "lsn" is the end of the
+ * last record that was handed out.
+ */
+typedef void (*WalspeedTick) (int64 now_ns, XLogRecPtr lsn);
+
 /* The rest is in seams.h. */
+extern void walspeed_window_begin(WalspeedTick callback);
 extern void walspeed_window_clear(void);
 
 #endif							/* WALSPEED_REPLAY_WINDOW_H */
