@@ -10,7 +10,6 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "storage/shmem.h"
 #include "walspeed/commit/choice.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/ring/attach.h"
@@ -21,13 +20,38 @@
 #include "walspeed/core/commit_waits.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
+#include "walspeed/core/shmem.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/pmem_sim.h"
+#include "walspeed/pool/lookup.h"
 #include "walspeed/replay/records/decoder.h"
 #include "walspeed/replay/replay.h"
+#include "walspeed/replay/state.h"
+#include "walspeed/replay/stats.h"
 #include "walspeed/replay/writes/cleaner.h"
+#include "walspeed/replay/writes/data_sync.h"
+#include "walspeed/replay/writes/dirty.h"
 #include "walspeed/seams.h"
 #include "walspeed/skip/skip.h"
+
+/* All of our shared memory, in the order in which it is set up. */
+static const WalspeedShmem *const shmem[] = {
+	&walspeed_stats_shmem,
+	&walspeed_helpers_shmem,
+	&walspeed_commit_waits_shmem,
+	&walspeed_lookup_shmem,
+	&walspeed_skip_shmem,
+	&walspeed_segment_shmem,
+	&walspeed_choice_shmem,
+	&walspeed_engine_shmem,
+	&walspeed_replay_stats_shmem,
+	&walspeed_replay_state_shmem,
+	&walspeed_cleaner_shmem,
+	&walspeed_dirty_shmem,
+	&walspeed_data_sync_shmem,
+	&walspeed_decoder_shmem,
+	NULL
+};
 
 static const WalspeedRole roles[WALSPEED_NUM_ROLES] = {
 	[WALSPEED_WORKER] = {
@@ -71,15 +95,7 @@ walspeed_init(void)
 Size
 walspeed_shmem_size(void)
 {
-	Size		size = walspeed_stats_shmem_size();
-
-	size = add_size(size, walspeed_helpers_shmem_size());
-	size = add_size(size, walspeed_commit_waits_shmem_size());
-	size = add_size(size, walspeed_skip_shmem_size());
-	size = add_size(size, walspeed_segment_shmem_size());
-	size = add_size(size, walspeed_choice_shmem_size());
-	size = add_size(size, walspeed_replay_shmem_size());
-	return add_size(size, walspeed_engine_shmem_size());
+	return walspeed_shmem_total(shmem);
 }
 
 /* Runs with the data directory locked, and again after each crash. */
@@ -87,14 +103,7 @@ void
 walspeed_shmem_init(void)
 {
 	walspeed_in_use_by_server();
-	walspeed_stats_shmem_init();
-	walspeed_helpers_shmem_init();
-	walspeed_commit_waits_shmem_init();
-	walspeed_skip_shmem_init();
-	walspeed_segment_shmem_init();
-	walspeed_choice_shmem_init();
-	walspeed_engine_shmem_init();
-	walspeed_replay_shmem_init();
+	walspeed_shmem_create(shmem);
 }
 
 /* Runs before recovery, when messages already reach the server's log. */

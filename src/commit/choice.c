@@ -63,12 +63,13 @@ may_become_mapped(void)
 		walspeed_engine == &walspeed_disk_engine;
 }
 
-Size
-walspeed_choice_shmem_size(void)
+/* The storage may not be touched yet, so leave room for either outcome. */
+static Size
+engine_shmem_size(void)
 {
-	Size		size = walspeed_engine ? walspeed_engine->shmem_size() : 0;
+	Size		size = walspeed_engine ? walspeed_shmem_total(walspeed_engine->shmem) : 0;
 
-	return may_become_mapped() ? Max(size, walspeed_mapped_engine.shmem_size()) : size;
+	return may_become_mapped() ? Max(size, walspeed_shmem_total(walspeed_mapped_engine.shmem)) : size;
 }
 
 static const char *
@@ -81,8 +82,8 @@ refuse_open_direct(void)
 	return walspeed_engine->refuse_open_direct();
 }
 
-void
-walspeed_choice_shmem_init(void)
+static void
+settle_choice(void *unused)
 {
 	const char *why_not = NULL;
 
@@ -96,7 +97,10 @@ walspeed_choice_shmem_init(void)
 
 	walspeed_ring_attach(walspeed_engine == &walspeed_ring_engine);
 	if (walspeed_engine)
-		walspeed_engine->shmem_init();
+	{
+		walspeed_engine->examine();
+		walspeed_shmem_create(walspeed_engine->shmem);
+	}
 	storage_examined = true;
 
 	if (wal_sync_method == WAL_SYNC_METHOD_OPEN_DIRECT && refuse_open_direct())
@@ -107,6 +111,11 @@ walspeed_choice_shmem_init(void)
 					   refuse_open_direct()),
 				errhint("Leave \"wal_sync_method\" unset, and a safe method is chosen."));
 }
+
+const WalspeedShmem walspeed_choice_shmem = {
+	.nested_size = engine_shmem_size,
+	.init = settle_choice,
+};
 
 const char *
 walspeed_choice_reason(void)

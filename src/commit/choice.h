@@ -8,12 +8,13 @@
 #ifndef WALSPEED_CHOICE_H
 #define WALSPEED_CHOICE_H
 
+#include "walspeed/core/shmem.h"
+
 /* Touches no file. */
 extern void walspeed_engine_select(void);
 
-/* The choice is final only once the storage has been examined, in the second. */
-extern Size walspeed_choice_shmem_size(void);
-extern void walspeed_choice_shmem_init(void);
+/* Setting this up examines the storage, and only then is the choice final. */
+extern const WalspeedShmem walspeed_choice_shmem;
 
 /* Why the engine is the one in force. */
 extern const char *walspeed_choice_reason(void);

@@ -16,7 +16,6 @@
 #include "storage/ipc.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
-#include "storage/shmem.h"
 #include "utils/pgstat_internal.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/xlog_access.h"
@@ -55,22 +54,20 @@ log_totals(int code, Datum arg)
 					   pg_atomic_read_u64(walspeed_counter(WALSPEED_COMMITS))));
 }
 
-Size
-walspeed_engine_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(pg_atomic_uint32);
-}
-
-void
-walspeed_engine_shmem_init(void)
-{
-	bool		found;
-
-	engine_state = ShmemInitStruct("walspeed engine", sizeof(pg_atomic_uint32), &found);
+	engine_state = memory;
 	pg_atomic_init_u32(engine_state, ENGINE_WAITING);
 	if (walspeed_engine)
 		on_shmem_exit(log_totals, 0);
 }
+
+const WalspeedShmem walspeed_engine_shmem = {
+	.name = "walspeed engine",
+	.size = sizeof(pg_atomic_uint32),
+	.init = init_shmem,
+};
 
 /* Are segments written with direct I/O? */
 bool

@@ -21,6 +21,7 @@
 #define WALSPEED_ENGINE_H
 
 #include "access/xlogdefs.h"
+#include "walspeed/core/shmem.h"
 #include "walspeed/os/sync_method.h"
 
 /*
@@ -45,12 +46,14 @@ typedef struct WalspeedEngine
 	const char *name;
 	bool		delays_commits; /* applies commit_delay itself */
 
+	/* Its shared memory, which exists only if the engine is chosen. */
+	const WalspeedShmem *const *shmem;
+
 	/*
-	 * In the postmaster. shmem_init may examine the storage and refuse to
-	 * start.
+	 * In the postmaster, before that memory is set up, and again after a
+	 * crash. It finds out how to write to the storage, or refuses to start.
 	 */
-	Size		(*shmem_size) (void);
-	void		(*shmem_init) (void);
+	void		(*examine) (void);
 
 	/* How it writes, and why, for the log. */
 	const char *(*describe) (void);
@@ -110,8 +113,8 @@ typedef struct WalspeedEngine
 /* The engine in force, or NULL for PostgreSQL's own code. */
 extern const WalspeedEngine *walspeed_engine;
 
-extern Size walspeed_engine_shmem_size(void);
-extern void walspeed_engine_shmem_init(void);
+extern const WalspeedShmem walspeed_engine_shmem;
+
 extern bool walspeed_engine_has_declined(void);
 extern bool walspeed_engine_is_committing(void);
 extern int	walspeed_engine_commit_delay(void);

@@ -12,7 +12,6 @@
 
 #include "access/xlog.h"
 #include "port/atomics.h"
-#include "storage/shmem.h"
 #include "walspeed/core/commit_waits.h"
 #include "walspeed/os/clock.h"
 
@@ -25,21 +24,19 @@ typedef struct SharedWaits
 static SharedWaits *all;
 static WalspeedCommitWaits own;
 
-Size
-walspeed_commit_waits_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(SharedWaits);
-}
-
-void
-walspeed_commit_waits_shmem_init(void)
-{
-	bool		found;
-
-	all = ShmemInitStruct("walspeed commit waits", sizeof(SharedWaits), &found);
+	all = memory;
 	pg_atomic_init_u64(&all->commits, 0);
 	pg_atomic_init_u64(&all->wait_ns, 0);
 }
+
+const WalspeedShmem walspeed_commit_waits_shmem = {
+	.name = "walspeed commit waits",
+	.size = sizeof(SharedWaits),
+	.init = init_shmem,
+};
 
 int64
 walspeed_commit_wait_begin(void)

@@ -8,14 +8,15 @@
 #ifndef WALSPEED_COMMIT_WAITS_H
 #define WALSPEED_COMMIT_WAITS_H
 
+#include "walspeed/core/shmem.h"
+
 typedef struct WalspeedCommitWaits
 {
 	uint64		commits;
 	uint64		wait_ns;
 } WalspeedCommitWaits;
 
-extern Size walspeed_commit_waits_shmem_size(void);
-extern void walspeed_commit_waits_shmem_init(void);
+extern const WalspeedShmem walspeed_commit_waits_shmem;
 
 /* Around a commit's flush. The second takes what the first returned. */
 extern int64 walspeed_commit_wait_begin(void);

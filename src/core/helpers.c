@@ -24,7 +24,6 @@
 #include "storage/pmsignal.h"
 #include "storage/proc.h"
 #include "storage/procsignal.h"
-#include "storage/shmem.h"
 #include "utils/backend_status.h"
 #include "utils/resowner.h"
 #include "utils/timestamp.h"
@@ -118,19 +117,10 @@ walspeed_helpers_register(const WalspeedRole *table)
 	}
 }
 
-Size
-walspeed_helpers_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(Shared);
-}
-
-void
-walspeed_helpers_shmem_init(void)
-{
-	bool		found;
-
-	shared = ShmemInitStruct("walspeed helpers", sizeof(Shared), &found);
-	memset(shared, 0, sizeof(Shared));
+	shared = memory;
 	for (int role = 0; role < WALSPEED_NUM_ROLES; role++)
 	{
 		pg_atomic_init_u32(&shared->wanted[role], roles != NULL && !roles[role].on_demand);
@@ -144,6 +134,12 @@ walspeed_helpers_shmem_init(void)
 	restart_role = crashed_role;
 	crashed_role = -1;
 }
+
+const WalspeedShmem walspeed_helpers_shmem = {
+	.name = "walspeed helpers",
+	.size = sizeof(Shared),
+	.init = init_shmem,
+};
 
 /* The slots for background workers: the operator's, and ours. */
 int

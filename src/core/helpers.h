@@ -8,6 +8,8 @@
 #ifndef WALSPEED_HELPERS_H
 #define WALSPEED_HELPERS_H
 
+#include "walspeed/core/shmem.h"
+
 typedef enum WalspeedHelper
 {
 	WALSPEED_WORKER,
@@ -39,11 +41,10 @@ typedef struct WalspeedRole
 	long		(*work) (void);
 } WalspeedRole;
 
+extern const WalspeedShmem walspeed_helpers_shmem;
+
 /* In the postmaster. The table is indexed by WalspeedHelper, and must last. */
 extern void walspeed_helpers_register(const WalspeedRole *table);
-extern Size walspeed_helpers_shmem_size(void);
-extern void walspeed_helpers_shmem_init(void);
-
 /* Starts a role's helpers, or has them exit. Neither waits. */
 extern void walspeed_helper_summon(WalspeedHelper role);
 extern void walspeed_helper_dismiss(WalspeedHelper role);

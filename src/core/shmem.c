@@ -1,10 +1,10 @@
 /*-------------------------------------------------------------------------
  *
  * shmem.c
- *	  Shared memory outside PostgreSQL's main segment.
+ *	  Sets up walspeed's shared memory, inside and outside the main segment.
  *
- * An operator may have reserved just the huge pages that stock needs for that
- * segment, so it gets only our small structures. A large area has a mapping of
+ * An operator may have reserved just the huge pages that stock needs for the
+ * main segment, so it gets only our small structures. A large area has a mapping of
  * its own, which every process inherits at the same address.
  *
  *-------------------------------------------------------------------------
@@ -17,6 +17,7 @@
 
 #include "storage/ipc.h"
 #include "storage/pg_shmem.h"
+#include "storage/shmem.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/shmem.h"
 #include "walspeed/seams.h"
@@ -39,6 +40,42 @@ typedef struct Area
 
 static Area areas[MAX_AREAS];
 static int	num_areas;
+
+Size
+walspeed_shmem_total(const WalspeedShmem *const *list)
+{
+	Size		total = 0;
+
+	for (; *list != NULL; list++)
+	{
+		/* ShmemAlloc() rounds each structure up like this. */
+		total = add_size(total, CACHELINEALIGN((*list)->size));
+		if ((*list)->nested_size)
+			total = add_size(total, (*list)->nested_size());
+	}
+	return total;
+}
+
+void
+walspeed_shmem_create(const WalspeedShmem *const *list)
+{
+	for (; *list != NULL; list++)
+	{
+		const WalspeedShmem *module = *list;
+		void	   *memory = NULL;
+
+		Assert((module->name != NULL) == (module->size > 0));
+		if (module->name != NULL)
+		{
+			bool		found;
+
+			memory = ShmemInitStruct(module->name, module->size, &found);
+			Assert(!found);
+			memset(memory, 0, module->size);
+		}
+		module->init(memory);
+	}
+}
 
 /*
  * The kernel maps a huge page only at an aligned address, and does not align

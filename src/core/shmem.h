@@ -1,14 +1,42 @@
 /*-------------------------------------------------------------------------
  *
  * shmem.h
- *	  Shared memory outside PostgreSQL's main segment.
+ *	  walspeed's shared memory.
  *
  *-------------------------------------------------------------------------
  */
 #ifndef WALSPEED_SHMEM_H
 #define WALSPEED_SHMEM_H
 
-/* In the postmaster, beside ShmemInitStruct(). The memory is zeroed, and lasts as long. */
+/*
+ * What one module keeps in shared memory. The module exports this, and
+ * walspeed.c lists it, or the engine that it belongs to does.
+ */
+typedef struct WalspeedShmem
+{
+	/* Its structure in the main segment, if any, as pg_shmem_allocations shows it. */
+	const char *name;
+	Size		size;
+
+	/* The room for a further list that "init" creates. May be NULL. */
+	Size		(*nested_size) (void);
+
+	/*
+	 * Runs in the postmaster or a standalone backend, and again after each
+	 * crash. "memory" is the structure, zeroed, or NULL if there is none.
+	 * Other processes inherit whatever pointers this sets.
+	 */
+	void		(*init) (void *memory);
+} WalspeedShmem;
+
+/* These take a list that ends with NULL. The second sets it up, in order. */
+extern Size walspeed_shmem_total(const WalspeedShmem *const *list);
+extern void walspeed_shmem_create(const WalspeedShmem *const *list);
+
+/*
+ * Maps a large area outside the main segment, for an "init" callback. The
+ * memory is zeroed, and lasts as long as that segment. Failure is FATAL.
+ */
 extern void *walspeed_shmem_map(const char *name, Size size);
 
 /* Whether shared memory may be made of transparent huge pages. */

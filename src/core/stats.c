@@ -11,7 +11,6 @@
 #include "postgres.h"
 
 #include "port/pg_bitutils.h"
-#include "storage/shmem.h"
 #include "utils/wait_event.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/stats.h"
@@ -53,23 +52,21 @@ const char *const walspeed_counter_names[WALSPEED_NUM_PLAIN_COUNTERS] = {
 	[WALSPEED_STALL_TIME_US] = "stall_time_us",
 };
 
-Size
-walspeed_stats_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(WalspeedStats);
-}
-
-void
-walspeed_stats_shmem_init(void)
-{
-	bool		found;
-
-	walspeed_stats = ShmemInitStruct("walspeed statistics", sizeof(WalspeedStats), &found);
+	walspeed_stats = memory;
 	walspeed_report_init(&walspeed_stats->report, walspeed_stats->counters, WALSPEED_NUM_COUNTERS);
 	pg_atomic_init_u64(&walspeed_stats->grouped_commits, 0);
 	pg_atomic_init_u64(&walspeed_stats->max_in_flight, 0);
 	pg_atomic_init_u64(&walspeed_stats->write_latency_us, 0);
 }
+
+const WalspeedShmem walspeed_stats_shmem = {
+	.name = "walspeed statistics",
+	.size = sizeof(WalspeedStats),
+	.init = init_shmem,
+};
 
 /* Engines wait in critical sections, where an event cannot be registered. */
 void

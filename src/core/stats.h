@@ -10,6 +10,7 @@
 
 #include "port/atomics.h"
 #include "walspeed/core/report.h"
+#include "walspeed/core/shmem.h"
 
 /* Bucket n counts what is over 2^(n-1) and up to 2^n. The last has no bound. */
 #define WALSPEED_GROUP_BUCKETS 11
@@ -69,8 +70,8 @@ extern WalspeedStats *walspeed_stats;
 /* The counters' columns in pg_stat_walspeed. */
 extern const char *const walspeed_counter_names[WALSPEED_NUM_PLAIN_COUNTERS];
 
-extern Size walspeed_stats_shmem_size(void);
-extern void walspeed_stats_shmem_init(void);
+extern const WalspeedShmem walspeed_stats_shmem;
+
 extern void walspeed_stats_name_wait_events(void);
 extern void walspeed_stats_reset(void);
 

@@ -37,14 +37,18 @@ census_is_wanted(void)
 	return walspeed_engine_setting != WALSPEED_ENGINE_STOCK && IsPostmasterEnvironment;
 }
 
-void
-walspeed_lookup_shmem_init(void)
+static void
+init_shmem(void *memory)
 {
 	if (census_is_wanted())
 		walspeed_census_init(&census,
 							 walspeed_shmem_map("walspeed census", walspeed_census_size(NBuffers)),
 							 NBuffers);
 }
+
+const WalspeedShmem walspeed_lookup_shmem = {
+	.init = init_shmem,
+};
 
 /* Redo knows the sizes of its files, and PostgreSQL looks up by those. */
 bool

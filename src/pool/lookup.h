@@ -8,9 +8,10 @@
 #ifndef WALSPEED_LOOKUP_H
 #define WALSPEED_LOOKUP_H
 
+#include "walspeed/core/shmem.h"
 #include "walspeed/pool/census.h"
 
-extern void walspeed_lookup_shmem_init(void);
+extern const WalspeedShmem walspeed_lookup_shmem;
 
 /* False where PostgreSQL's own code is to run. The rest needs it to be true. */
 extern bool walspeed_lookup_enabled(void);

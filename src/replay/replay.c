@@ -28,7 +28,6 @@
 #include "access/xlog_internal.h"
 #include "access/xlogrecovery.h"
 #include "miscadmin.h"
-#include "storage/shmem.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/cpu.h"
@@ -46,26 +45,6 @@
 #include "walspeed/replay/writes/data_sync.h"
 #include "walspeed/replay/writes/dirty.h"
 #include "walspeed/seams.h"
-
-Size
-walspeed_replay_shmem_size(void)
-{
-	return sizeof(WalspeedReplayStats) + walspeed_replay_state_shmem_size() +
-		walspeed_cleaner_shmem_size() + walspeed_dirty_shmem_size() +
-		walspeed_data_sync_shmem_size();
-}
-
-void
-walspeed_replay_shmem_init(void)
-{
-	walspeed_replay_stats_shmem_init();
-	walspeed_replay_state_shmem_init();
-	walspeed_cleaner_shmem_init();
-	walspeed_dirty_shmem_init();
-	walspeed_data_sync_shmem_init();
-	if (walspeed_replay_enabled)
-		walspeed_decoder_shmem_init();
-}
 
 /* How many decoders there may be, and how many cleaners. */
 int

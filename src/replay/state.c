@@ -15,7 +15,6 @@
 #include "postgres.h"
 
 #include "port/atomics.h"
-#include "storage/shmem.h"
 #include "walspeed/replay/state.h"
 #include "walspeed/seams.h"
 
@@ -31,21 +30,19 @@ bool		walspeed_applying_records;
 
 static ReplayState *state;
 
-Size
-walspeed_replay_state_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(ReplayState);
-}
-
-void
-walspeed_replay_state_shmem_init(void)
-{
-	bool		found;
-
-	state = ShmemInitStruct("walspeed replay state", sizeof(ReplayState), &found);
+	state = memory;
 	pg_atomic_init_u32(&state->replaying, 0);
 	pg_atomic_init_u32(&state->io_workers, 0);
 }
+
+const WalspeedShmem walspeed_replay_state_shmem = {
+	.name = "walspeed replay state",
+	.size = sizeof(ReplayState),
+	.init = init_shmem,
+};
 
 /* The startup process calls this as it enters the redo loop, and as it leaves. */
 void

@@ -8,6 +8,8 @@
 #ifndef WALSPEED_REPLAY_STATE_H
 #define WALSPEED_REPLAY_STATE_H
 
+#include "walspeed/core/shmem.h"
+
 /*
  * This process reads WAL ahead of redo. While this is false, the window still
  * hands out records, but one at a time.
@@ -16,8 +18,7 @@ extern bool walspeed_running_window;
 
 /* The flag for a process that applies records is in seams.h. */
 
-extern Size walspeed_replay_state_shmem_size(void);
-extern void walspeed_replay_state_shmem_init(void);
+extern const WalspeedShmem walspeed_replay_state_shmem;
 
 extern void walspeed_replay_state_set(bool replaying);
 extern bool walspeed_server_is_replaying(void);

@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
-#include "storage/shmem.h"
 #include "walspeed/replay/stats.h"
 
 WalspeedReplayStats *walspeed_replay_stats;
@@ -44,17 +43,19 @@ walspeed_read_method_name(WalspeedReadMethod method)
 	return names[method];
 }
 
-void
-walspeed_replay_stats_shmem_init(void)
+static void
+init_shmem(void *memory)
 {
-	bool		found;
-
-	walspeed_replay_stats = ShmemInitStruct("walspeed replay statistics",
-											sizeof(WalspeedReplayStats), &found);
-	memset(walspeed_replay_stats, 0, sizeof(WalspeedReplayStats));
+	walspeed_replay_stats = memory;
 	walspeed_report_init(&walspeed_replay_stats->report, walspeed_replay_stats->counters,
 						 WALSPEED_NUM_REPLAY_COUNTERS);
 }
+
+const WalspeedShmem walspeed_replay_stats_shmem = {
+	.name = "walspeed replay statistics",
+	.size = sizeof(WalspeedReplayStats),
+	.init = init_shmem,
+};
 
 /* All counters, as name=value pairs. */
 char *

@@ -10,6 +10,7 @@
 
 #include "port/atomics.h"
 #include "walspeed/core/report.h"
+#include "walspeed/core/shmem.h"
 
 typedef enum WalspeedReplayCounter
 {
@@ -58,8 +59,9 @@ extern WalspeedReplayStats *walspeed_replay_stats;
 /* The counters' columns in pg_stat_walspeed_replay. */
 extern const char *const walspeed_replay_counter_names[WALSPEED_NUM_REPLAY_COUNTERS];
 
+extern const WalspeedShmem walspeed_replay_stats_shmem;
+
 extern const char *walspeed_read_method_name(WalspeedReadMethod method);
-extern void walspeed_replay_stats_shmem_init(void);
 extern char *walspeed_replay_stats_describe(void);
 
 static inline uint64

@@ -22,7 +22,6 @@
 #include "access/xlog.h"
 #include "catalog/storage.h"
 #include "miscadmin.h"
-#include "storage/shmem.h"
 #include "storage/spin.h"
 #include "walspeed/core/commit_waits.h"
 #include "walspeed/core/settings.h"
@@ -64,22 +63,19 @@ typedef struct Measurement
 static SharedModel *shared;
 static Measurement current;
 
-Size
-walspeed_skip_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(SharedModel);
-}
-
-void
-walspeed_skip_shmem_init(void)
-{
-	bool		found;
-
-	shared = ShmemInitStruct("walspeed skip costs", sizeof(SharedModel), &found);
+	shared = memory;
 	SpinLockInit(&shared->lock);
 	walspeed_skip_model_init(&shared->model);
-	walspeed_lookup_shmem_init();
 }
+
+const WalspeedShmem walspeed_skip_shmem = {
+	.name = "walspeed skip costs",
+	.size = sizeof(SharedModel),
+	.init = init_shmem,
+};
 
 static bool
 in_force(void)

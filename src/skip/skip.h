@@ -8,8 +8,10 @@
 #ifndef WALSPEED_SKIP_H
 #define WALSPEED_SKIP_H
 
-extern Size walspeed_skip_shmem_size(void);
-extern void walspeed_skip_shmem_init(void);
+#include "walspeed/core/shmem.h"
+
+extern const WalspeedShmem walspeed_skip_shmem;
+
 extern void walspeed_skip_announce(void);
 
 /*

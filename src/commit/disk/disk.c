@@ -19,14 +19,15 @@
 #include "walspeed/commit/method.h"
 #include "walspeed/commit/segments/segment.h"
 
+static const WalspeedShmem *const disk_shmem[] = {&walspeed_schedule_shmem, NULL};
+
 static void
-disk_shmem_init(void)
+disk_examine(void)
 {
 	char		scratch[MAXPGPATH];
 
 	walspeed_segment_temporary_path(scratch);
 	walspeed_method_choose(scratch, wal_level >= WAL_LEVEL_LOGICAL);
-	walspeed_schedule_shmem_init();
 }
 
 static const char *
@@ -48,8 +49,8 @@ disk_arm(XLogRecPtr end, TimeLineID tli)
 const WalspeedEngine walspeed_disk_engine = {
 	.name = "disk",
 	.delays_commits = true,
-	.shmem_size = walspeed_schedule_shmem_size,
-	.shmem_init = disk_shmem_init,
+	.shmem = disk_shmem,
+	.examine = disk_examine,
 	.describe = disk_describe,
 	.method = walspeed_method,
 	.refuse_open_direct = walspeed_method_refuse_open_direct,

@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
-#include "storage/shmem.h"
 #include "storage/spin.h"
 #include "walspeed/commit/disk/group_policy.h"
 #include "walspeed/commit/disk/schedule.h"
@@ -92,25 +91,22 @@ batch_of(uint64 ticket)
 	return &queue->slots[ticket % NUM_SLOTS];
 }
 
-Size
-walspeed_schedule_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(Queue);
-}
-
-void
-walspeed_schedule_shmem_init(void)
-{
-	bool		found;
-
-	queue = ShmemInitStruct("walspeed batches", sizeof(Queue), &found);
-	memset(queue, 0, sizeof(Queue));
+	queue = memory;
 	SpinLockInit(&queue->lock);
 	for (int i = 0; i < NUM_SLOTS; i++)
 		pg_atomic_init_u32(&queue->slots[i].futex, 0);
 	queue->model.cpus = walspeed_cpu_count();
 	queue->head = queue->open = queue->expected_from = 1;
 }
+
+const WalspeedShmem walspeed_schedule_shmem = {
+	.name = "walspeed batches",
+	.size = sizeof(Queue),
+	.init = init_shmem,
+};
 
 void
 walspeed_schedule_arm(XLogRecPtr end, TimeLineID tli)

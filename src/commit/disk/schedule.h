@@ -36,6 +36,7 @@
 
 #include "port/atomics.h"
 #include "walspeed/commit/disk/writer.h"
+#include "walspeed/core/shmem.h"
 
 #define WALSPEED_MAX_BATCHES 8
 
@@ -101,8 +102,8 @@ typedef struct WalspeedWakeups
 	pg_atomic_uint32 *all_of[WALSPEED_MAX_BATCHES];
 } WalspeedWakeups;
 
-extern Size walspeed_schedule_shmem_size(void);
-extern void walspeed_schedule_shmem_init(void);
+extern const WalspeedShmem walspeed_schedule_shmem;
+
 extern void walspeed_schedule_arm(XLogRecPtr end, TimeLineID tli);
 
 extern WalspeedBatchAction walspeed_schedule_next(WalspeedRequest *request, int64 now_ns);

@@ -26,7 +26,6 @@
 #include "replication/walsender.h"
 #include "storage/fd.h"
 #include "storage/lwlock.h"
-#include "storage/shmem.h"
 #include "walspeed/commit/lsn.h"
 #include "walspeed/commit/map_cache.h"
 #include "walspeed/commit/mapped/mapped.h"
@@ -55,23 +54,27 @@ static MappedShared *shared;
 static WalspeedMapCache segments = {.map = map_segment};
 static XLogRecPtr entered_page; /* the last that this process inserted into */
 
-static Size
-mapped_shmem_size(void)
-{
-	return add_size(CACHELINEALIGN(sizeof(MappedShared)), walspeed_prepare_shmem_size());
-}
-
 static void
-mapped_shmem_init(void)
+init_shmem(void *memory)
 {
-	bool		found;
-
-	walspeed_medium_settle_on_wal();
-	segments.span = wal_segment_size;
-	shared = ShmemInitStruct("walspeed mapped engine", sizeof(MappedShared), &found);
+	shared = memory;
 	LWLockInitialize(&shared->lock, LWLockNewTrancheId());
 	LWLockRegisterTranche(shared->lock.tranche, "WalspeedMappedFlush");
-	walspeed_prepare_shmem_init();
+}
+
+static const WalspeedShmem own_shmem = {
+	.name = "walspeed mapped engine",
+	.size = sizeof(MappedShared),
+	.init = init_shmem,
+};
+
+static const WalspeedShmem *const mapped_shmem[] = {&own_shmem, &walspeed_prepare_shmem, NULL};
+
+static void
+mapped_examine(void)
+{
+	walspeed_medium_settle_on_wal();
+	segments.span = wal_segment_size;
 }
 
 static const char *
@@ -312,8 +315,8 @@ mapped_look_ahead(void)
 
 const WalspeedEngine walspeed_mapped_engine = {
 	.name = "mapped",
-	.shmem_size = mapped_shmem_size,
-	.shmem_init = mapped_shmem_init,
+	.shmem = mapped_shmem,
+	.examine = mapped_examine,
 	.describe = mapped_describe,
 	.method = mapped_method,
 	.refuse_open_direct = mapped_refuse_open_direct,

@@ -23,7 +23,6 @@
 #include "miscadmin.h"
 #include "postmaster/interrupt.h"
 #include "storage/lwlock.h"
-#include "storage/shmem.h"
 #include "utils/pgstat_internal.h"
 #include "walspeed/commit/lsn.h"
 #include "walspeed/commit/mapped/prepare.h"
@@ -48,22 +47,20 @@ typedef struct Preparation
 
 static Preparation *shared;
 
-Size
-walspeed_prepare_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(Preparation);
-}
-
-void
-walspeed_prepare_shmem_init(void)
-{
-	bool		found;
-
-	shared = ShmemInitStruct("walspeed preparation", sizeof(Preparation), &found);
+	shared = memory;
 	LWLockInitialize(&shared->lock, LWLockNewTrancheId());
 	LWLockRegisterTranche(shared->lock.tranche, "WalspeedPrepare");
 	pg_atomic_init_u64(&shared->upto, InvalidXLogRecPtr);
 }
+
+const WalspeedShmem walspeed_prepare_shmem = {
+	.name = "walspeed preparation",
+	.size = sizeof(Preparation),
+	.init = init_shmem,
+};
 
 XLogRecPtr
 walspeed_prepared_upto(void)

@@ -9,9 +9,9 @@
 #define WALSPEED_PREPARE_H
 
 #include "access/xlogdefs.h"
+#include "walspeed/core/shmem.h"
 
-extern Size walspeed_prepare_shmem_size(void);
-extern void walspeed_prepare_shmem_init(void);
+extern const WalspeedShmem walspeed_prepare_shmem;
 
 /* Prepares the rest of the segment in which WAL ends. Returns false if there is no room. */
 extern bool walspeed_prepare_arm(XLogRecPtr end, TimeLineID tli);

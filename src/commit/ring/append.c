@@ -18,7 +18,6 @@
 
 #include "miscadmin.h"
 #include "replication/walsender.h"
-#include "storage/shmem.h"
 #include "utils/wait_event.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/lsn.h"
@@ -68,25 +67,22 @@ flight_of(uint64 ticket)
 	return &queue->flights[ticket % MAX_FLIGHTS];
 }
 
-Size
-walspeed_append_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(Queue);
-}
-
-void
-walspeed_append_shmem_init(void)
-{
-	bool		found;
-
-	queue = ShmemInitStruct("walspeed ring queue", sizeof(Queue), &found);
-	memset(queue, 0, sizeof(Queue));
+	queue = memory;
 	for (int i = 0; i < MAX_FLIGHTS; i++)
 	{
 		pg_atomic_init_u32(&queue->flights[i].retirements, 0);
 		pg_atomic_init_u32(&queue->flights[i].sleepers, 0);
 	}
 }
+
+const WalspeedShmem walspeed_append_shmem = {
+	.name = "walspeed ring queue",
+	.size = sizeof(Queue),
+	.init = init_shmem,
+};
 
 void
 walspeed_append_arm(void)

@@ -9,9 +9,10 @@
 #define WALSPEED_RING_APPEND_H
 
 #include "access/xlogdefs.h"
+#include "walspeed/core/shmem.h"
 
-extern Size walspeed_append_shmem_size(void);
-extern void walspeed_append_shmem_init(void);
+extern const WalspeedShmem walspeed_append_shmem;
+
 extern void walspeed_append_arm(void);
 
 /* The engine's flush and write. */

@@ -23,7 +23,6 @@
 #include "pgstat.h"
 #include "storage/fd.h"
 #include "storage/lwlock.h"
-#include "storage/shmem.h"
 #include "utils/pgstat_internal.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/lsn.h"
@@ -73,24 +72,22 @@ typedef struct Copy
 
 static Drain *shared;
 
-Size
-walspeed_drain_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(Drain);
-}
-
-void
-walspeed_drain_shmem_init(void)
-{
-	bool		found;
-
-	shared = ShmemInitStruct("walspeed ring drain", sizeof(Drain), &found);
+	shared = memory;
 	LWLockInitialize(&shared->lock, LWLockNewTrancheId());
 	LWLockRegisterTranche(shared->lock.tranche, "WalspeedRingDrain");
 	LWLockInitialize(&shared->copy_lock, LWLockNewTrancheId());
 	LWLockRegisterTranche(shared->copy_lock.tranche, "WalspeedRingCopy");
 	pg_atomic_init_u64(&shared->copied_lsn, InvalidXLogRecPtr);
 }
+
+const WalspeedShmem walspeed_drain_shmem = {
+	.name = "walspeed ring drain",
+	.size = sizeof(Drain),
+	.init = init_shmem,
+};
 
 void
 walspeed_drain_arm(void)

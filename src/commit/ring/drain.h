@@ -9,9 +9,10 @@
 #define WALSPEED_RING_DRAIN_H
 
 #include "walspeed/commit/ring/ring_format.h"
+#include "walspeed/core/shmem.h"
 
-extern Size walspeed_drain_shmem_size(void);
-extern void walspeed_drain_shmem_init(void);
+extern const WalspeedShmem walspeed_drain_shmem;
+
 extern void walspeed_drain_arm(void);
 
 /* The durable cursor has moved. Wakes the drainer if that makes a drain due. */

@@ -30,15 +30,15 @@
 #include "walspeed/commit/ring/store.h"
 #include "walspeed/core/settings.h"
 
-static Size
-ring_shmem_size(void)
-{
-	return CACHELINEALIGN(walspeed_ring_store_shmem_size()) + CACHELINEALIGN(walspeed_append_shmem_size()) +
-		CACHELINEALIGN(walspeed_drain_shmem_size());
-}
+static const WalspeedShmem *const ring_shmem[] = {
+	&walspeed_ring_store_shmem,
+	&walspeed_append_shmem,
+	&walspeed_drain_shmem,
+	NULL
+};
 
 static void
-ring_shmem_init(void)
+ring_examine(void)
 {
 	const WalspeedRingFile *own = &walspeed_own_ring;
 	char		scratch[MAXPGPATH];
@@ -55,10 +55,6 @@ ring_shmem_init(void)
 		snprintf(scratch, sizeof(scratch), "%s.tmp", own->path);
 		walspeed_method_choose(scratch, false);
 	}
-
-	walspeed_ring_store_shmem_init();
-	walspeed_append_shmem_init();
-	walspeed_drain_shmem_init();
 }
 
 static const char *
@@ -127,8 +123,8 @@ ring_backlog(WalspeedBacklog *backlog)
 
 const WalspeedEngine walspeed_ring_engine = {
 	.name = "ring",
-	.shmem_size = ring_shmem_size,
-	.shmem_init = ring_shmem_init,
+	.shmem = ring_shmem,
+	.examine = ring_examine,
 	.startup = walspeed_ring_store_startup,
 	.describe = ring_describe,
 	.method = ring_method,

@@ -18,7 +18,6 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/fd.h"
-#include "storage/shmem.h"
 #include "walspeed/commit/map_cache.h"
 #include "walspeed/commit/medium.h"
 #include "walspeed/commit/method.h"
@@ -44,21 +43,18 @@ char		staged[WALSPEED_RING_MAX_FRAME];
 static int	ring_fd = -1;
 static WalspeedMethod ring_method;
 
-Size
-walspeed_ring_store_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(WalspeedRingShared);
-}
-
-void
-walspeed_ring_store_shmem_init(void)
-{
-	bool		found;
-
-	walspeed_ring = ShmemInitStruct("walspeed ring", sizeof(WalspeedRingShared), &found);
-	memset(walspeed_ring, 0, sizeof(WalspeedRingShared));
+	walspeed_ring = memory;
 	SpinLockInit(&walspeed_ring->mutex);
 }
+
+const WalspeedShmem walspeed_ring_store_shmem = {
+	.name = "walspeed ring",
+	.size = sizeof(WalspeedRingShared),
+	.init = init_shmem,
+};
 
 void
 walspeed_ring_store_startup(void)

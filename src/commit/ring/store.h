@@ -10,6 +10,7 @@
 
 #include "storage/spin.h"
 #include "walspeed/commit/ring/ring_format.h"
+#include "walspeed/core/shmem.h"
 
 typedef struct WalspeedRingShared
 {
@@ -29,8 +30,8 @@ typedef struct WalspeedRingShared
 /* NULL under any other engine. */
 extern WalspeedRingShared *walspeed_ring;
 
-extern Size walspeed_ring_store_shmem_size(void);
-extern void walspeed_ring_store_shmem_init(void);
+extern const WalspeedShmem walspeed_ring_store_shmem;
+
 extern void walspeed_ring_store_startup(void);
 
 /* Returns whether the ring is armed, and its cursors. */

@@ -21,7 +21,6 @@
 #include "access/xlog_internal.h"
 #include "storage/fd.h"
 #include "storage/lwlock.h"
-#include "storage/shmem.h"
 #include "walspeed/commit/segments/segment.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/settings.h"
@@ -45,24 +44,22 @@ typedef struct Segments
 
 static Segments *segments;
 
-Size
-walspeed_segment_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(Segments);
-}
-
-void
-walspeed_segment_shmem_init(void)
-{
-	bool		found;
-
-	segments = ShmemInitStruct("walspeed segments", sizeof(Segments), &found);
+	segments = memory;
 	LWLockInitialize(&segments->lock, LWLockNewTrancheId());
 	LWLockRegisterTranche(segments->lock.tranche, "WalspeedSegment");
 	pg_atomic_init_u64(&segments->pinned, 0);
 	pg_atomic_init_u64(&segments->doomed, NO_SEGMENT);
 	pg_atomic_init_u64(&segments->first_unsynced, NO_SEGMENT);
 }
+
+const WalspeedShmem walspeed_segment_shmem = {
+	.name = "walspeed segments",
+	.size = sizeof(Segments),
+	.init = init_shmem,
+};
 
 void
 walspeed_segment_lock(void)

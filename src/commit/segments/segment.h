@@ -12,6 +12,9 @@
 
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
+#include "walspeed/core/shmem.h"
+
+extern const WalspeedShmem walspeed_segment_shmem;
 
 /*
  * A blank segment is all zeros but for this one field of its first page. That
@@ -40,8 +43,5 @@ extern void walspeed_segment_lock(void);
 extern void walspeed_segment_unlock(void);
 extern bool walspeed_segment_exists(XLogSegNo segno, TimeLineID tli);
 extern bool walspeed_segment_remove_unused(XLogSegNo segno, TimeLineID tli);
-
-extern Size walspeed_segment_shmem_size(void);
-extern void walspeed_segment_shmem_init(void);
 
 #endif							/* WALSPEED_SEGMENT_H */

@@ -17,6 +17,7 @@
 #include "access/xlog_internal.h"
 #include "storage/fd.h"
 #include "walspeed/core/helpers.h"
+#include "walspeed/core/settings.h"
 #include "walspeed/core/shmem.h"
 #include "walspeed/os/futex.h"
 #include "walspeed/replay/records/decoder.h"
@@ -40,14 +41,20 @@ static bool out_of_wal;
 static uint64 decoded;
 static uint64 reclaimed;
 
-void
-walspeed_decoder_shmem_init(void)
+static void
+init_shmem(void *memory)
 {
+	if (!walspeed_replay_enabled)
+		return;
 	walspeed_decoder = walspeed_shmem_map("walspeed decoder", sizeof(WalspeedDecoder));
 	pg_atomic_init_u32(&walspeed_decoder->started, 0);
 	pg_atomic_init_u32(&walspeed_decoder->adopted, 0);
 	walspeed_decoder_reset();
 }
+
+const WalspeedShmem walspeed_decoder_shmem = {
+	.init = init_shmem,
+};
 
 /* No adopted decoder may be running, and none of its records in use. */
 void

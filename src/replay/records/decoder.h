@@ -24,6 +24,7 @@
 #include "access/xlogreader.h"
 #include "catalog/pg_control.h"
 #include "port/atomics.h"
+#include "walspeed/core/shmem.h"
 
 #define WALSPEED_DECODER_BUFFER_SIZE (4 * 1024 * 1024)
 #define WALSPEED_DECODER_RECORDS 16384
@@ -66,7 +67,8 @@ typedef struct WalspeedDecoder
 
 extern WalspeedDecoder *walspeed_decoder;
 
-extern void walspeed_decoder_shmem_init(void);
+extern const WalspeedShmem walspeed_decoder_shmem;
+
 extern void walspeed_decoder_reset(void);
 extern void walspeed_decoder_begin(void);
 extern long walspeed_decoder_work(void);

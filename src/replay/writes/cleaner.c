@@ -13,7 +13,6 @@
 
 #include "access/xlogrecovery.h"
 #include "pgstat.h"
-#include "storage/shmem.h"
 #include "utils/pgstat_internal.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/replay/stats.h"
@@ -44,21 +43,19 @@ typedef struct Cleaner
 
 static Cleaner *cleaner;
 
-Size
-walspeed_cleaner_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(Cleaner);
-}
-
-void
-walspeed_cleaner_shmem_init(void)
-{
-	bool		found;
-
-	cleaner = ShmemInitStruct("walspeed cleaner", sizeof(Cleaner), &found);
+	cleaner = memory;
 	pg_atomic_init_u32(&cleaner->wake_below, 0);
 	cleaner->write_behind = false;
 }
+
+const WalspeedShmem walspeed_cleaner_shmem = {
+	.name = "walspeed cleaner",
+	.size = sizeof(Cleaner),
+	.init = init_shmem,
+};
 
 void
 walspeed_cleaner_tick(bool write_behind)

@@ -8,8 +8,10 @@
 #ifndef WALSPEED_REPLAY_CLEANER_H
 #define WALSPEED_REPLAY_CLEANER_H
 
-extern Size walspeed_cleaner_shmem_size(void);
-extern void walspeed_cleaner_shmem_init(void);
+#include "walspeed/core/shmem.h"
+
+extern const WalspeedShmem walspeed_cleaner_shmem;
+
 extern void walspeed_cleaner_begin(void);
 extern long walspeed_cleaner_work(void);
 

@@ -20,7 +20,6 @@
 #include "postmaster/startup.h"
 #include "storage/ipc.h"
 #include "storage/proc.h"
-#include "storage/shmem.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/replay/writes/data_sync.h"
 #include "walspeed/replay/writes/data_sync_walk.h"
@@ -50,21 +49,19 @@ remember_outcome(int code, Datum arg)
 	cut_short = pg_atomic_read_u32(&shared->state) != SYNC_NOT_NEEDED;
 }
 
-Size
-walspeed_data_sync_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(SyncShared);
-}
-
-void
-walspeed_data_sync_shmem_init(void)
-{
-	bool		found;
-
-	shared = ShmemInitStruct("walspeed data sync", sizeof(SyncShared), &found);
+	shared = memory;
 	pg_atomic_init_u32(&shared->state, SYNC_NOT_NEEDED);
 	on_shmem_exit(remember_outcome, 0);
 }
+
+const WalspeedShmem walspeed_data_sync_shmem = {
+	.name = "walspeed data sync",
+	.size = sizeof(SyncShared),
+	.init = init_shmem,
+};
 
 /* Stands in for SyncDataDirectory(), unless it returns false. */
 bool

@@ -8,8 +8,10 @@
 #ifndef WALSPEED_REPLAY_DATA_SYNC_H
 #define WALSPEED_REPLAY_DATA_SYNC_H
 
+#include "walspeed/core/shmem.h"
+
 /* The rest is in seams.h. */
-extern Size walspeed_data_sync_shmem_size(void);
-extern void walspeed_data_sync_shmem_init(void);
+
+extern const WalspeedShmem walspeed_data_sync_shmem;
 
 #endif							/* WALSPEED_REPLAY_DATA_SYNC_H */

@@ -26,7 +26,6 @@
 #include "storage/fd.h"
 #include "storage/ipc.h"
 #include "storage/md.h"
-#include "storage/shmem.h"
 #include "utils/memutils.h"
 #include "utils/wait_event.h"
 #include "walspeed/core/helpers.h"
@@ -86,20 +85,18 @@ compare_pages(const WalspeedPage *a, const WalspeedPage *b)
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
-Size
-walspeed_dirty_shmem_size(void)
+static void
+init_shmem(void *memory)
 {
-	return sizeof(pg_atomic_uint32);
-}
-
-void
-walspeed_dirty_shmem_init(void)
-{
-	bool		found;
-
-	file_generation = ShmemInitStruct("walspeed file generation", sizeof(pg_atomic_uint32), &found);
+	file_generation = memory;
 	pg_atomic_init_u32(file_generation, 0);
 }
+
+const WalspeedShmem walspeed_dirty_shmem = {
+	.name = "walspeed file generation",
+	.size = sizeof(pg_atomic_uint32),
+	.init = init_shmem,
+};
 
 /* A file of that name may be created again, while a helper has the old one open. */
 void

@@ -8,10 +8,10 @@
 #ifndef WALSPEED_REPLAY_DIRTY_H
 #define WALSPEED_REPLAY_DIRTY_H
 
+#include "walspeed/core/shmem.h"
 #include "walspeed/pool/pool.h"
 
-extern Size walspeed_dirty_shmem_size(void);
-extern void walspeed_dirty_shmem_init(void);
+extern const WalspeedShmem walspeed_dirty_shmem;
 
 extern int	walspeed_dirty_collect(WalspeedPage *pages, int capacity, int *next_buffer,
 								   XLogRecPtr older_than);
