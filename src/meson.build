@@ -57,6 +57,7 @@ backend_sources += walspeed_common_sources + files(
   'commit/worker.c',
   'core/backoff.c',
   'core/commit_waits.c',
+  'core/faults.c',
   'core/helpers.c',
   'core/injection.c',
   'core/report.c',

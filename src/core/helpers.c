@@ -29,8 +29,8 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 #include "walspeed/core/backoff.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/helpers.h"
-#include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/seams.h"
 

@@ -13,9 +13,8 @@
 #include "nodes/pg_list.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
-#include "walspeed/core/injection.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/settings.h"
-#include "walspeed/os/pmem_sim.h"
 
 #define PREFIX "walspeed."
 
@@ -51,50 +50,6 @@ static const struct config_enum_entry replay_reads_options[] = {
 	{"async", WALSPEED_REPLAY_READS_ASYNC, false},
 	{NULL, 0, false}
 };
-
-#ifdef USE_INJECTION_POINTS
-bool		walspeed_debug_helpers = true;
-int			walspeed_debug_fault = WALSPEED_FAULT_NONE;
-
-static const struct config_enum_entry fault_options[] = {
-	{"none", WALSPEED_FAULT_NONE, false},
-	{"no_flush", WALSPEED_FAULT_NO_FLUSH, false},
-	{"publish_early", WALSPEED_FAULT_PUBLISH_EARLY, false},
-	{"overlap", WALSPEED_FAULT_OVERLAP, false},
-	{"zero_overlap", WALSPEED_FAULT_ZERO_OVERLAP, false},
-	{"no_page_zeroing", WALSPEED_FAULT_NO_PAGE_ZEROING, false},
-	{"no_name_flush", WALSPEED_FAULT_NO_NAME_FLUSH, false},
-	{"no_archive_repair", WALSPEED_FAULT_NO_ARCHIVE_REPAIR, false},
-	{"no_scrub", WALSPEED_FAULT_NO_SCRUB, false},
-	{"no_scrub_flush", WALSPEED_FAULT_NO_SCRUB_FLUSH, false},
-	{"no_salvage_flush", WALSPEED_FAULT_NO_SALVAGE_FLUSH, false},
-	{"no_damage_check", WALSPEED_FAULT_NO_DAMAGE_CHECK, false},
-	{"no_load_sync", WALSPEED_FAULT_NO_LOAD_SYNC, false},
-	{"no_load_log", WALSPEED_FAULT_NO_LOAD_LOG, false},
-	{"log_truncated", WALSPEED_FAULT_LOG_TRUNCATED, false},
-	{"low_bound", WALSPEED_FAULT_LOW_BOUND, false},
-	{"file_size_bound", WALSPEED_FAULT_FILE_SIZE_BOUND, false},
-	{"no_store_fence", WALSPEED_FAULT_NO_STORE_FENCE, false},
-	{"own_lines_only", WALSPEED_FAULT_OWN_LINES_ONLY, false},
-	{"no_segment_zeroing", WALSPEED_FAULT_NO_SEGMENT_ZEROING, false},
-	{"no_zero_flush", WALSPEED_FAULT_NO_ZERO_FLUSH, false},
-	{"no_header_flush", WALSPEED_FAULT_NO_HEADER_FLUSH, false},
-	{"no_drain_flush", WALSPEED_FAULT_NO_DRAIN_FLUSH, false},
-	{"no_replay_flush", WALSPEED_FAULT_NO_REPLAY_FLUSH, false},
-	{"no_fence_flush", WALSPEED_FAULT_NO_FENCE_FLUSH, false},
-	{"no_data_sync", WALSPEED_FAULT_NO_DATA_SYNC, false},
-	{"data_sync_fails", WALSPEED_FAULT_DATA_SYNC_FAILS, false},
-	{"no_wal_sync", WALSPEED_FAULT_NO_WAL_SYNC, false},
-	{"no_sync_request", WALSPEED_FAULT_NO_SYNC_REQUEST, false},
-	{"no_min_recovery_point", WALSPEED_FAULT_NO_MIN_RECOVERY_POINT, false},
-	{"stale_min_recovery_point", WALSPEED_FAULT_STALE_MIN_RECOVERY_POINT, false},
-	{"stale_files", WALSPEED_FAULT_STALE_FILES, false},
-	{"no_read_barrier", WALSPEED_FAULT_NO_READ_BARRIER, false},
-	{"hints_lost", WALSPEED_FAULT_HINTS_LOST, false},
-	{"read_overwritten", WALSPEED_FAULT_READ_OVERWRITTEN, false},
-	{NULL, 0, false}
-};
-#endif
 
 static const char *const tunable_names[WALSPEED_NUM_TUNABLES] = {
 	[WALSPEED_TUNE_COMMIT_DELAY] = "commit_delay",
@@ -233,32 +188,7 @@ walspeed_settings_define(void)
 							&walspeed_restore_ahead,
 							0, 0, WALSPEED_MAX_RESTORE_AHEAD,
 							PGC_SIGHUP, 0, NULL, NULL, NULL);
-#ifdef USE_INJECTION_POINTS
-	DefineCustomStringVariable("walspeed.debug_pmem_shadow",
-							   "Sets the directory of the persistent-memory simulator.",
-							   "It must exist. An empty string turns the simulator off.",
-							   &walspeed_pmem_sim_directory,
-							   "",
-							   PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
-	DefineCustomStringVariable("walspeed.debug_injection_directory",
-							   "Sets the directory whose files attach walspeed's injection points.",
-							   "An empty string attaches none.",
-							   &walspeed_injection_directory,
-							   "",
-							   PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
-	DefineCustomBoolVariable("walspeed.debug_helpers",
-							 "Runs walspeed's background processes.",
-							 "With \"off\", for tests, there are none; the default is \"on\".",
-							 &walspeed_debug_helpers,
-							 true,
-							 PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
-	DefineCustomEnumVariable("walspeed.debug_fault",
-							 "Leaves out one protection, for testing the tests.",
-							 "Any value but \"none\" can lose data.",
-							 &walspeed_debug_fault,
-							 WALSPEED_FAULT_NONE, fault_options,
-							 PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
-#endif
+	walspeed_faults_define_settings();
 
 	foreach_ptr(GivenSetting, setting, given)
 		check_given_setting(setting);

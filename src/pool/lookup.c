@@ -18,6 +18,7 @@
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/rel.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/shmem.h"
 #include "walspeed/core/stats.h"

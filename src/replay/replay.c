@@ -28,6 +28,7 @@
 #include "access/xlog_internal.h"
 #include "access/xlogrecovery.h"
 #include "miscadmin.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/cpu.h"

@@ -16,7 +16,7 @@
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/fd.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/pool/crosscheck.h"
 #include "walspeed/pool/lookup.h"

@@ -24,6 +24,7 @@
 #include "miscadmin.h"
 #include "storage/spin.h"
 #include "walspeed/core/commit_waits.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/clock.h"

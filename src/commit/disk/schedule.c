@@ -15,7 +15,7 @@
 #include "walspeed/commit/lsn.h"
 #include "walspeed/commit/padding.h"
 #include "walspeed/commit/xlog_access.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/cpu.h"
 

@@ -24,7 +24,7 @@
 #include "walspeed/commit/method.h"
 #include "walspeed/commit/segments/segment.h"
 #include "walspeed/commit/xlog_access.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/clock.h"
 

@@ -29,7 +29,7 @@
 #include "walspeed/commit/segments/blank.h"
 #include "walspeed/commit/segments/prealloc.h"
 #include "walspeed/commit/segments/segment.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/pmem_sim.h"

@@ -27,7 +27,7 @@
 #include "walspeed/commit/ring/drain.h"
 #include "walspeed/commit/ring/store.h"
 #include "walspeed/commit/xlog_access.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/futex.h"
 

@@ -22,7 +22,7 @@
 #include "walspeed/commit/ring/reader.h"
 #include "walspeed/commit/ring/verify.h"
 #include "walspeed/commit/segments/segment.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/os/file.h"
 #include "walspeed/os/pmem_sim.h"
 

@@ -18,7 +18,7 @@
 
 #include "common/file_perm.h"
 #include "walspeed/commit/ring/fence.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/os/file.h"
 
 #define FENCE_MAGIC UINT64CONST(0x434E454644505357) /* "WSPDFENC" */

@@ -17,7 +17,7 @@
 #include "portability/instr_time.h"
 #include "utils/memutils.h"
 #include "walspeed/commit/ring/file.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/os/file.h"
 #include "walspeed/os/pmem_sim.h"
 

@@ -19,7 +19,7 @@
 #include "miscadmin.h"
 #include "walspeed/commit/medium.h"
 #include "walspeed/commit/ring/store.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/seams.h"
 
 /* Write-back is started this often, to leave little for the fsync at a segment's end. */

@@ -24,6 +24,7 @@
 #include "walspeed/commit/ring/attach.h"
 #include "walspeed/commit/ring/fence.h"
 #include "walspeed/commit/ring/store.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/clock.h"

@@ -33,7 +33,7 @@
 #include "storage/fd.h"
 #include "walspeed/commit/lsn.h"
 #include "walspeed/commit/xlog_access.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/os/file.h"
 #include "walspeed/seams.h"
 

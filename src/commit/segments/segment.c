@@ -23,7 +23,7 @@
 #include "storage/lwlock.h"
 #include "walspeed/commit/segments/segment.h"
 #include "walspeed/commit/xlog_access.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/seams.h"
 

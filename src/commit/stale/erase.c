@@ -21,7 +21,7 @@
 #include "walspeed/commit/lsn.h"
 #include "walspeed/commit/stale/erase.h"
 #include "walspeed/commit/stale/segment_file.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/os/file.h"
 
 /*

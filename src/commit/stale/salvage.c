@@ -30,7 +30,7 @@
 #include "walspeed/commit/lsn.h"
 #include "walspeed/commit/stale/salvage.h"
 #include "walspeed/commit/stale/segment_file.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/os/file.h"
 
 /* Backup tools, stock's among them, leave out whatever is named like a temporary file. */

@@ -29,7 +29,7 @@
 #include "walspeed/commit/stale/scrub.h"
 #include "walspeed/commit/stale/segment_file.h"
 #include "walspeed/commit/stale/verdict.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/seams.h"
 

@@ -19,6 +19,7 @@
 #include "storage/io_worker.h"
 #include "storage/pmsignal.h"
 #include "storage/proc.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/replay/reads/async.h"

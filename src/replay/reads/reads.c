@@ -15,7 +15,7 @@
 #include "access/xlogrecovery.h"
 #include "storage/smgr.h"
 #include "utils/memutils.h"
-#include "walspeed/core/settings.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/pool/guess.h"
 #include "walspeed/replay/reads/async.h"

@@ -16,6 +16,7 @@
 
 #include "access/xlog_internal.h"
 #include "access/xlogrecovery.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/replay/reads/depth.h"

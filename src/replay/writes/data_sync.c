@@ -20,6 +20,7 @@
 #include "postmaster/startup.h"
 #include "storage/ipc.h"
 #include "storage/proc.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/replay/writes/data_sync.h"
 #include "walspeed/replay/writes/data_sync_walk.h"

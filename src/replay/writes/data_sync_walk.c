@@ -25,6 +25,7 @@
 #include "postmaster/startup.h"
 #include "storage/fd.h"
 #include "storage/procsignal.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/device.h"
