@@ -8,6 +8,8 @@
 #ifndef WALSPEED_SHMEM_H
 #define WALSPEED_SHMEM_H
 
+#include "walspeed/os/cpu.h"
+
 /*
  * What one module keeps in shared memory. The module exports this, and
  * walspeed.c lists it, or the engine that it belongs to does.
@@ -48,7 +50,5 @@ extern bool walspeed_shmem_may_collapse(void);
  */
 extern bool walspeed_shmem_collapse(char *start);
 extern bool walspeed_shmem_populate(char *start);
-
-#define WALSPEED_HUGE_PAGE ((uintptr_t) 2 * 1024 * 1024)
 
 #endif							/* WALSPEED_SHMEM_H */

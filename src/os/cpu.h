@@ -8,6 +8,9 @@
 #ifndef WALSPEED_CPU_H
 #define WALSPEED_CPU_H
 
+/* The smallest huge page: one entry of a page table's second level maps it. */
+#define WALSPEED_HUGE_PAGE ((uintptr_t) 2 * 1024 * 1024)
+
 /* The lower of the affinity mask and the quota. Reads several files. */
 extern int	walspeed_cpu_count(void);
 

@@ -8,6 +8,8 @@
 #ifndef WALSPEED_PMEM_H
 #define WALSPEED_PMEM_H
 
+#include "walspeed/os/cpu.h"
+
 typedef enum WalspeedMedium
 {
 	WALSPEED_MEDIUM_BLOCK,		/* durable only through the kernel */
@@ -16,8 +18,6 @@ typedef enum WalspeedMedium
 } WalspeedMedium;
 
 #define WALSPEED_CACHE_LINE 64
-#define WALSPEED_HUGE_PAGE (2 * 1024 * 1024)
-
 /* Must stay at one address while it is mapped. */
 typedef struct WalspeedMapping
 {
