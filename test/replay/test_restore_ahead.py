@@ -80,6 +80,8 @@ def archive():
         insert(server, 6)
         server.sql("SELECT pg_switch_wal()")
         insert(server, 4)
+        server.sql("CHECKPOINT")
+        server.sql("SELECT pg_create_restore_point('late')")
         last = server.scalar("SELECT pg_walfile_name(pg_switch_wal() - 1)")
         names = [
             name for name in snapshot.segments(server.data / "pg_wal") if first <= name <= last
@@ -698,3 +700,61 @@ def test_another_users_command_holds_up_no_promotion(hold, stall, place):
     promote(server)
     server.assert_recovered()
     assert is_alive(stalled_pid(server))
+
+
+STILL_RUNS = "waiting for a fetch ahead that could not be ended"
+
+
+@pytest.mark.parametrize(
+    ("calls", "then"), [(2, "finish"), slow(7, "finish"), slow(2, "stop"), slow(2, "promote")]
+)
+def test_a_file_that_an_abandoned_fetch_has_locked_is_not_the_end(
+    make_restoring, stall, calls, then
+):
+    lock = 'exec 9>"$here/lock$f"; flock --nonblock 9 || exit 1'
+    server = make_restoring(f"{lock}; ahead -eq 5 && once && {stall.lines}")
+    server.start()
+    wait_until(
+        lambda: server.places("own").count(5) >= calls or "redo done" in server.log_text(),
+        "the file has been refused",
+    )
+    assert "redo done" not in server.log_text()
+    assert server.log_text().count(STILL_RUNS) == 1
+    if then == "finish":
+        stall.write_and_exit()
+        server.assert_recovered()
+        return
+    if then == "stop":
+        server.stop()
+    else:
+        promote(server)
+        server.assert_recovered(rows=0)
+    assert is_alive(stalled_pid(server))
+
+
+@pytest.mark.parametrize(
+    ("standby", "remover"), [(True, "cleanup"), slow(False, "cleanup"), slow(True, "retention")]
+)
+def test_recovery_ends_though_the_archive_has_dropped_what_it_served(
+    make_restoring, archive, work, standby, remover
+):
+    """The archive has the first segments, and the rest are in pg_wal, as if streamed."""
+    early = archive._replace(directory=work / "early")
+    snapshot.mirror(archive.directory, early.directory)
+    cleanup = f"{builds.bindir('check')}/pg_archivecleanup {early.directory} %r"
+    settings = {"recovery_target_name": "late", "archive_cleanup_command": cleanup}
+    server = make_restoring("", settings, standby=standby, source=early)
+    for name in archive.segments[8:]:
+        (early.directory / name).rename(server.data / "pg_wal" / name)
+    server.start()
+    wait_for_log(server, "pausing at the end of recovery")
+    if remover == "cleanup":
+        server.sql("CHECKPOINT")
+        wait_until(lambda: not os.listdir(early.directory), "the archive is empty")
+    else:
+        shutil.rmtree(early.directory)
+    server.sql("SELECT pg_wal_replay_resume()")
+    if remover == "cleanup":
+        wait_until(lambda: re.search(f"new timeline|{WAITING}", server.log_text()), "it has asked")
+        assert WAITING not in server.log_text()
+    server.assert_recovered()

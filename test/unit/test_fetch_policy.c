@@ -128,6 +128,41 @@ test_no_failure_is_believed_while_the_archive_refuses(void **state)
 	}
 }
 
+static void
+test_every_wait_ends_though_a_fetch_runs_for_ever(void **state)
+{
+	const int64 limits_s[] = {
+		[WALSPEED_WAITER_RESTORE] = 600,
+		[WALSPEED_WAITER_POLLING] = 15,
+		[WALSPEED_WAITER_PROMOTING] = 30,
+		[WALSPEED_WAITER_OTHER] = 600,
+	};
+
+	for (int waiter = 0; waiter < lengthof(limits_s); waiter++)
+	{
+		int64		limit_ns = limits_s[waiter] * NS_PER_S;
+
+		assert_true(walspeed_miss_patience_ns(waiter, limit_ns - 1, 0, limit_ns - 1) > 0);
+		assert_true(walspeed_miss_patience_ns(waiter, limit_ns, 0, limit_ns) <= 0);
+	}
+}
+
+static void
+test_only_a_restore_waits_long_once_no_fetch_runs(void **state)
+{
+	int64		quiet_ns = 15 * NS_PER_S;
+
+	for (int waiter = 0; waiter <= WALSPEED_WAITER_OTHER; waiter++)
+		assert_int_equal(walspeed_miss_patience_ns(waiter, quiet_ns, quiet_ns, 0) > 0,
+						 waiter == WALSPEED_WAITER_RESTORE);
+}
+
+static void
+test_a_promotion_waits_for_an_old_fetch_that_still_runs(void **state)
+{
+	assert_true(walspeed_miss_patience_ns(WALSPEED_WAITER_PROMOTING, 3600 * NS_PER_S, 0, 0) > 0);
+}
+
 int
 main(void)
 {
@@ -138,6 +173,9 @@ main(void)
 		cmocka_unit_test(test_room_is_left_for_redo),
 		cmocka_unit_test(test_the_true_end_takes_a_second_and_one_witness),
 		cmocka_unit_test(test_no_failure_is_believed_while_the_archive_refuses),
+		cmocka_unit_test(test_every_wait_ends_though_a_fetch_runs_for_ever),
+		cmocka_unit_test(test_only_a_restore_waits_long_once_no_fetch_runs),
+		cmocka_unit_test(test_a_promotion_waits_for_an_old_fetch_that_still_runs),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -151,7 +151,7 @@ walspeed_fetch_take(const char *name, const char *path)
 
 	if (strcmp(name, fetch.failed_name) == 0)
 		fetch.failed_calls++;
-	walspeed_doubt_calling(likely_there);
+	walspeed_doubt_calling(name, likely_there);
 	fetch.own_call = true;
 	return false;
 }

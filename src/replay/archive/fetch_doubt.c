@@ -35,12 +35,6 @@
 #include "walspeed/replay/archive/fetch_policy.h"
 #include "walspeed/seams.h"
 
-/* A call that first fails this long after the last fetch is no fault of ours. */
-#define MEMORY_NS (600 * NS_PER_S)
-
-/* The same, and the end of the wait, where an archive that is down must not stop the server. */
-#define SHORT_MEMORY_NS (15 * NS_PER_S)
-
 #define NAP_US 100000
 
 typedef enum DoubtLevel
@@ -60,11 +54,15 @@ static struct
 
 	int64		fetched_ns;		/* when the last fetch ended or was given up */
 	int64		survivor_ns;	/* when one that was given up last ran */
+	int64		promoting_ns;	/* when we first saw a request to promote */
+	bool		was_standby;	/* StandbyMode is cleared before the last calls */
 	XLogSegNo	first_cut_off;
 	XLogSegNo	last_cut_off;
 
 	/* The present call. */
 	int64		called_ns;
+	int64		blocked_ns;		/* when a survivor last stood in its way */
+	bool		told_of_survivor;
 	bool		likely_there;
 	WalspeedMiss miss;
 
@@ -143,8 +141,31 @@ walspeed_doubt_cut_off(XLogSegNo segno)
 	doubt.last_cut_off = Max(doubt.last_cut_off, segno);
 }
 
+/*
+ * A fetch that could not be ended may hold a lock on its file, or on a group of files,
+ * while the witness is served. Not so one that recovery has passed: its group would
+ * include the witness. We look before and after each call, as it may end in between.
+ */
+static void
+look_for_survivors(const char *name)
+{
+	WalspeedSurvivor survivor;
+
+	if (doubt.level == DOUBT_NONE || (survivor = walspeed_fetch_mark_survivor(name)) == WALSPEED_SURVIVOR_NONE)
+		return;
+	doubt.survivor_ns = walspeed_now_ns();
+	if (survivor == WALSPEED_SURVIVOR_UNRELATED)
+		return;
+	doubt.blocked_ns = doubt.survivor_ns;
+	doubt.miss.served = 0;
+
+	/* Stock would still be in that very call, so our patience does not run. */
+	if (survivor == WALSPEED_SURVIVOR_SAME && !walspeed_promotion_is_wanted())
+		doubt.fetched_ns = doubt.survivor_ns;
+}
+
 void
-walspeed_doubt_calling(bool likely_there)
+walspeed_doubt_calling(const char *name, bool likely_there)
 {
 	if (!doubt.loaded)
 		load_mark();
@@ -154,6 +175,10 @@ walspeed_doubt_calling(bool likely_there)
 	{
 		0
 	};
+	doubt.was_standby |= StandbyMode;
+	doubt.blocked_ns = 0;
+	doubt.told_of_survivor = false;
+	look_for_survivors(name);
 }
 
 int64
@@ -199,9 +224,32 @@ miss_is_harmless(const char *name, int status)
 static int64
 patience_ns(void)
 {
-	if (doubt.level == DOUBT_FULL && !StandbyMode && !walspeed_promotion_is_wanted())
-		return doubt.miss.retries > 0 ? PG_INT64_MAX : doubt.survivor_ns + MEMORY_NS - doubt.called_ns;
-	return (is_polling() ? doubt.fetched_ns : doubt.survivor_ns) + SHORT_MEMORY_NS - doubt.called_ns;
+	WalspeedWaiter waiter = WALSPEED_WAITER_OTHER;
+
+	if (walspeed_promotion_is_wanted())
+	{
+		waiter = WALSPEED_WAITER_PROMOTING;
+		if (doubt.promoting_ns == 0)
+			doubt.promoting_ns = walspeed_now_ns();
+	}
+	else if (StandbyMode)
+		waiter = WALSPEED_WAITER_POLLING;
+	else if (doubt.level == DOUBT_FULL && !doubt.was_standby)
+		waiter = WALSPEED_WAITER_RESTORE;
+	return walspeed_miss_patience_ns(waiter, doubt.called_ns - doubt.fetched_ns,
+									 doubt.called_ns - doubt.survivor_ns, doubt.called_ns - doubt.promoting_ns);
+}
+
+/* The archive is free to drop what lies before %r, as archive_cleanup_command does. */
+static bool
+has_witness(void)
+{
+	XLogRecPtr	restart;
+	TimeLineID	tli;
+
+	GetOldestRestartPoint(&restart, &tli);
+	return doubt.witness.command_hash == command_hash() &&
+		segment_of(doubt.witness.name) >= restart / wal_segment_size;
 }
 
 /*
@@ -249,7 +297,7 @@ ask_witness(const char *name, const char *path)
 			ereport(LOG,
 					errmsg("walspeed: waiting for the archive, which may be refusing \"%s\" because of fetches ahead", name),
 					errdetail("It also fails to restore \"%s\", which it had before.", doubt.witness.name),
-					errhint("Recovery goes on when the archive does. To end recovery here instead, end any restore_command that still runs, and promote the server."));
+					errhint("Recovery goes on when the archive does. To end recovery here instead, promote the server."));
 	}
 	unlink(path);
 }
@@ -289,10 +337,9 @@ walspeed_fetch_retry(const char *name, const char *path, int status)
 	if (doubt.level == DOUBT_NONE || delivered(name, path, status) || wait_result_is_signal(status, SIGQUIT))
 		return false;
 
-	if (walspeed_fetch_mark_is_held())
-		doubt.survivor_ns = walspeed_now_ns();
-	miss->quiet_ns = doubt.called_ns - doubt.fetched_ns;
-	miss->has_witness = doubt.witness.command_hash == command_hash();
+	look_for_survivors(name);
+	miss->quiet_ns = Max(doubt.called_ns - Max(doubt.fetched_ns, doubt.blocked_ns), 0);
+	miss->has_witness = has_witness();
 	miss->cut_off = IsXLogFileName(name) &&
 		segment_of(name) >= doubt.first_cut_off && segment_of(name) <= doubt.last_cut_off;
 
@@ -301,8 +348,17 @@ walspeed_fetch_retry(const char *name, const char *path, int status)
 		return false;
 	if (miss_is_harmless(name, status) || patience_ns() <= 0)
 	{
+		if (miss->retries > 0 && !is_polling())
+			ereport(LOG, errmsg("walspeed: giving up the wait for \"%s\", and taking it to be missing from the archive", name));
 		doubt.passed_on |= is_polling();
 		return false;
+	}
+	if (doubt.blocked_ns != 0 && !doubt.told_of_survivor)
+	{
+		doubt.told_of_survivor = true;
+		ereport(LOG,
+				errmsg("walspeed: waiting for a fetch ahead that could not be ended, and may be why \"%s\" is refused", name),
+				errhint("Recovery goes on when that restore_command exits. If it hangs, end it."));
 	}
 
 	step = walspeed_miss_step(miss);
@@ -319,6 +375,7 @@ walspeed_fetch_retry(const char *name, const char *path, int status)
 	miss->retries++;
 	pause_for(Min(pause_ns, patience_ns()));
 	doubt.called_ns = walspeed_now_ns();
+	look_for_survivors(name);
 	return true;
 }
 

@@ -25,7 +25,7 @@ extern void walspeed_doubt_fetched(void);
 extern void walspeed_doubt_cut_off(XLogSegNo segno);
 
 /* PostgreSQL's own call begins. "likely_there" if a later segment has been fetched. */
-extern void walspeed_doubt_calling(bool likely_there);
+extern void walspeed_doubt_calling(const char *name, bool likely_there);
 
 /* When it began, or was last repeated. */
 extern int64 walspeed_doubt_called_ns(void);

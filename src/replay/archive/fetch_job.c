@@ -276,7 +276,7 @@ supervise(pid_t parent, const WalspeedFetchJob *job, char *command, const char *
 	walspeed_fetch_mark_touch();
 	all_ended = end_command();
 	if (!all_ended)
-		walspeed_fetch_mark_hold();
+		walspeed_fetch_mark_hold(job->progress->command_exited ? NULL : name);
 	job->progress->outcome = succeeded ? examine(path, job->segno, system_identifier) : FETCH_COMMAND_FAILED;
 
 	if (!all_ended)

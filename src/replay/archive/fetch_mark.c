@@ -13,11 +13,11 @@
 #include "postgres.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "access/xlog.h"
 #include "common/file_utils.h"
 #include "portability/instr_time.h"
 #include "storage/fd.h"
@@ -61,12 +61,40 @@ walspeed_fetch_mark_remove(void)
 	unlink(MARK_PATH);
 }
 
-bool
-walspeed_fetch_mark_is_held(void)
+/* A supervisor locks the byte that stands for its segment. Later segments have later bytes. */
+static off_t
+byte_of(const char *name)
+{
+	TimeLineID	tli;
+	XLogSegNo	segno;
+
+	XLogFromFileName(name, &tli, &segno, wal_segment_size);
+	return segno << 16 | (tli & 0xFFFF);
+}
+
+/* A length of 0 has no end. */
+static bool
+is_locked(int fd, off_t start, off_t length)
+{
+	struct flock lock = {.l_type = F_WRLCK,.l_whence = SEEK_SET,.l_start = start,.l_len = length};
+
+	return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+WalspeedSurvivor
+walspeed_fetch_mark_survivor(const char *name)
 {
 	int			fd = BasicOpenFile(MARK_PATH, O_RDWR | O_CLOEXEC);
+	WalspeedSurvivor survivor = WALSPEED_SURVIVOR_NONE;
 
-	return fd >= 0 && walspeed_close_after(fd, flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK);
+	if (fd < 0)
+		return survivor;
+	if (IsXLogFileName(name) && is_locked(fd, byte_of(name), 0))
+		survivor = is_locked(fd, byte_of(name), 1) ? WALSPEED_SURVIVOR_SAME : WALSPEED_SURVIVOR_LATER;
+	else if (is_locked(fd, 0, 0))
+		survivor = WALSPEED_SURVIVOR_UNRELATED;
+	close(fd);
+	return survivor;
 }
 
 void
@@ -76,10 +104,11 @@ walspeed_fetch_mark_touch(void)
 }
 
 void
-walspeed_fetch_mark_hold(void)
+walspeed_fetch_mark_hold(const char *name)
 {
 	int			fd = open(MARK_PATH, O_RDONLY | O_CLOEXEC);
+	struct flock lock = {.l_type = F_RDLCK,.l_whence = SEEK_SET,.l_start = name ? byte_of(name) : 0,.l_len = 1};
 
 	if (fd >= 0)
-		(void) flock(fd, LOCK_SH);
+		(void) fcntl(fd, F_OFD_SETLK, &lock);
 }

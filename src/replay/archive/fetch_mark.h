@@ -22,11 +22,23 @@ extern bool walspeed_fetch_mark_write(const WalspeedWitness *witness);
 extern bool walspeed_fetch_mark_read(WalspeedWitness *witness, int64 *age_ns);
 extern void walspeed_fetch_mark_remove(void);
 
-/* Is a command still running that a supervisor, of this start or an earlier one, could not end? */
-extern bool walspeed_fetch_mark_is_held(void);
+/* A command that a supervisor, of this start or an earlier one, could not end. */
+typedef enum WalspeedSurvivor
+{
+	WALSPEED_SURVIVOR_NONE,
+	WALSPEED_SURVIVOR_UNRELATED,
+	WALSPEED_SURVIVOR_LATER,	/* it fetches a later segment */
+	WALSPEED_SURVIVOR_SAME,		/* it fetches this very file */
+} WalspeedSurvivor;
 
-/* For supervisors. The hold lasts until the caller exits. */
+/* Of those that still run, the one that bears most on the file of that name. */
+extern WalspeedSurvivor walspeed_fetch_mark_survivor(const char *name);
+
+/*
+ * For supervisors. The hold lasts until the caller exits. "name" is the segment being
+ * fetched, or NULL if the command has exited and only left something running.
+ */
 extern void walspeed_fetch_mark_touch(void);
-extern void walspeed_fetch_mark_hold(void);
+extern void walspeed_fetch_mark_hold(const char *name);
 
 #endif							/* WALSPEED_FETCH_MARK_H */

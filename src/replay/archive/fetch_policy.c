@@ -21,6 +21,18 @@
 #define SETTLE_NS NS_PER_S
 #define SETTLE_CUT_OFF_NS (3 * NS_PER_S)
 
+/*
+ * A failure this long after the last fetch is no fault of ours. Every wait needs such an
+ * end, since the witness may have left the archive for good.
+ */
+#define MEMORY_NS (600 * NS_PER_S)
+
+/* The same, where an archive that is down must not stop the server. */
+#define SHORT_MEMORY_NS (15 * NS_PER_S)
+
+/* How long a fetch that cannot be ended may hold up a promotion. pg_ctl waits for twice that. */
+#define PROMOTION_LIMIT_NS (30 * NS_PER_S)
+
 #define MIN_PAUSE_NS (125 * NS_PER_MS)
 #define MAX_PAUSE_DOUBLINGS 8
 
@@ -117,4 +129,21 @@ walspeed_miss_pause_ns(const WalspeedMiss *miss)
 	if (miss->served > 0)
 		return miss->refused > 0 ? ROUND_PAUSE_NS : 0;
 	return MIN_PAUSE_NS << Min(miss->refused, MAX_PAUSE_DOUBLINGS);
+}
+
+int64
+walspeed_miss_patience_ns(WalspeedWaiter waiter, int64 fetch_ns, int64 survivor_ns, int64 request_ns)
+{
+	switch (waiter)
+	{
+		case WALSPEED_WAITER_RESTORE:
+			return MEMORY_NS - fetch_ns;
+		case WALSPEED_WAITER_POLLING:
+			return SHORT_MEMORY_NS - fetch_ns;
+		case WALSPEED_WAITER_PROMOTING:
+			return Min(SHORT_MEMORY_NS - survivor_ns, PROMOTION_LIMIT_NS - Min(fetch_ns, request_ns));
+		case WALSPEED_WAITER_OTHER:
+			return Min(SHORT_MEMORY_NS - survivor_ns, MEMORY_NS - fetch_ns);
+	}
+	pg_unreachable();
 }

@@ -62,4 +62,19 @@ extern int64 walspeed_miss_pause_ns(const WalspeedMiss *miss);
 /* How much longer the archive must be left without fetches; 0 if no longer. */
 extern int64 walspeed_miss_unsettled_ns(const WalspeedMiss *miss);
 
+/* Who waits for the archive to clear a doubt. */
+typedef enum WalspeedWaiter
+{
+	WALSPEED_WAITER_RESTORE,	/* with recovery.signal, and has fetched */
+	WALSPEED_WAITER_POLLING,	/* a standby, which will ask again */
+	WALSPEED_WAITER_PROMOTING,	/* on request */
+	WALSPEED_WAITER_OTHER,		/* a standby at its target, or a later start */
+} WalspeedWaiter;
+
+/*
+ * How much longer it may wait; 0 or less if no longer. The arguments are the times since
+ * the last fetch, since one that could not be ended last ran, and since the request to promote.
+ */
+extern int64 walspeed_miss_patience_ns(WalspeedWaiter waiter, int64 fetch_ns, int64 survivor_ns, int64 request_ns);
+
 #endif							/* WALSPEED_FETCH_POLICY_H */
