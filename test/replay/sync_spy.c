@@ -1,9 +1,12 @@
 /*
  * Preloaded into a server, this lists its syncs in $SPY/syncs, and shows it $SPY/meminfo
  * in place of the machine's. Each fsync takes at least a millisecond, and none is real.
+ * $SPY/fail_syncfs makes one syncfs fail, and $SPY/fail_opendir makes ./base/4 unreadable.
  */
 #define _GNU_SOURCE
+#include <dirent.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -43,7 +46,21 @@ fsync(int fd)
 int
 syncfs(int fd)
 {
-	return note("syncfs", fd);
+	if (unlink(in_spy("fail_syncfs")) != 0)
+		return note("syncfs", fd);
+	errno = EIO;
+	return -1;
+}
+
+DIR *
+opendir(const char *path)
+{
+	DIR		   *(*real) (const char *) = dlsym(RTLD_NEXT, "opendir");
+
+	if (strcmp(path, "./base/4") != 0 || access(in_spy("fail_opendir"), F_OK) != 0)
+		return real(path);
+	errno = EIO;
+	return NULL;
 }
 
 FILE *

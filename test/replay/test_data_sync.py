@@ -1,10 +1,12 @@
 """The sync after a crash uses the method that is set, and otherwise the cheaper one."""
 
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from support.servers import wait_until
 from walspeed_harness.cluster import give_to_server_user
 
 STATUS_FILES = 300
@@ -19,7 +21,7 @@ def recover(make_cluster, work, monkeypatch):
     subprocess.run(["cc", "-shared", "-fPIC", "-o", spy, source], check=True)
     give_to_server_user(spy)
 
-    def run(method, dirty_kb, wal_dir=None):
+    def run(method, dirty_kb, wal_dir=None, until=None):
         kind = subprocess.check_output(["stat", "-fc%T", work], text=True).strip()
         if not method and kind not in ("ext2/ext3", "xfs"):
             pytest.skip(f"syncfs is not chosen on {kind}")
@@ -35,7 +37,9 @@ def recover(make_cluster, work, monkeypatch):
             (work / "meminfo").write_text(f"Dirty: {dirty_kb} kB\nWriteback: 0 kB\n")
         environment = cluster.environment() | {"SPY": str(work), "LD_PRELOAD": str(spy)}
         monkeypatch.setattr(cluster, "environment", lambda: environment)
-        cluster.start({"recovery_init_sync_method": method} if method else {})
+        cluster.start({"recovery_init_sync_method": method} if method else {}, wait=not until)
+        if until:
+            return wait_until(lambda: re.search(until, cluster.log_text()), until)[0]
         calls = [line.split(" ", 1) for line in (work / "syncs").read_text().splitlines()]
         return [[path for call, path in calls if call == name] for name in ("fsync", "syncfs")]
 
@@ -77,3 +81,20 @@ def test_many_files_on_a_quiet_machine_get_syncfs(recover, dirty_kb, most):
     assert len(file_systems) == 1
     assert status_files(files) <= most
     assert relations(files) < 20
+
+
+@pytest.mark.parametrize("method", ["syncfs", None])
+def test_after_a_failed_syncfs_each_relation_is_synced(recover, work, method):
+    """A second syncfs would succeed, since the kernel reports an error only once."""
+    (work / "fail_syncfs").touch()
+    files, file_systems = recover(method, 0)
+    assert file_systems == []
+    assert relations(files) > 800
+
+
+@pytest.mark.parametrize("method", ["fsync", "syncfs"])
+def test_a_directory_that_cannot_be_read_fails_the_sync(recover, work, method):
+    (work / "fail_opendir").touch()
+    failed = "could not sync the data directory"
+    outcome = f"{failed}|not properly shut down(?s:.*?)(?:{failed}|ready to accept)"
+    assert recover(method, 0, until=outcome).endswith(failed)

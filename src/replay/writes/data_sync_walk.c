@@ -62,6 +62,8 @@ typedef struct Walk
 {
 	SyncPass	pass;
 	List	   *file_systems;
+	bool		syncfs_failed;	/* the error is not reported to a second call */
+	bool		incomplete;		/* something could not be examined */
 	void		(*on_failure) (void);
 } Walk;
 
@@ -76,12 +78,23 @@ is_deferred(const char *path)
 	return false;
 }
 
-/* As in stock, what cannot be opened is not ours to sync. Redo may drop it, too. */
+/*
+ * As in stock, what we may not open is not ours to sync, and redo may drop a file. Any
+ * other error leaves data unsynced, unless it has gone by the last pass.
+ */
 static void
-report_unopened(const char *path)
+report_unopened(Walk *walk, const char *path)
 {
-	if (errno != ENOENT && errno != EACCES)
-		ereport(LOG, errcode_for_file_access(), errmsg("could not open file \"%s\": %m", path));
+	bool		not_ours = errno == EPERM || errno == EROFS || errno == ETXTBSY || errno == ELOOP || errno == ENOTDIR;
+
+	if (errno == ENOENT || errno == EACCES)
+		return;
+	walk->incomplete = true;
+	if (walk->pass != PASS_FINISH)
+		return;
+	ereport(LOG, errcode_for_file_access(), errmsg("walspeed: could not read \"%s\" to sync it: %m", path));
+	if (!not_ours && walk->on_failure != NULL)
+		walk->on_failure();
 }
 
 /* The page cache's, on all file systems: the kernel has no public figure for one. */
@@ -134,7 +147,9 @@ find_file_system(Walk *walk, int fd)
 		if (fs->device == status.st_dev)
 			return fs;
 	}
-	if (recovery_init_sync_method == DATA_DIR_SYNC_METHOD_SYNCFS)
+	if (walk->syncfs_failed)
+		way = WAY_BY_FILE;
+	else if (recovery_init_sync_method == DATA_DIR_SYNC_METHOD_SYNCFS)
 		way = WAY_SYNCFS;
 	else if (walspeed_may_tune(WALSPEED_TUNE_RECOVERY_INIT_SYNC_METHOD) && walspeed_syncfs_is_reliable(fd))
 		way = WAY_CHEAPER;
@@ -143,7 +158,7 @@ find_file_system(Walk *walk, int fd)
 
 /* Syncs the whole file system that "fd" is on, if that is now the way to go. */
 static void
-consider_syncfs(FileSystem *fs, int fd, const char *path)
+consider_syncfs(Walk *walk, FileSystem *fs, int fd, const char *path)
 {
 	if (fs->way == WAY_CHEAPER && fs->fsync_ns > 0 &&
 		walspeed_syncfs_is_cheaper(fs->files_left, fs->fsync_ns, unwritten_bytes()))
@@ -157,6 +172,7 @@ consider_syncfs(FileSystem *fs, int fd, const char *path)
 
 	/* The failure may be another program's. Our own files will tell. */
 	fs->way = syncfs(fd) == 0 ? WAY_DONE : WAY_BY_FILE;
+	walk->syncfs_failed |= fs->way != WAY_DONE;
 	if (fs->way != WAY_DONE)
 		ereport(LOG, errmsg("walspeed: could not sync a file system, and will sync each file: %m"));
 }
@@ -184,7 +200,7 @@ fsync_file(const Walk *walk, FileSystem *fs, int fd, const char *path, bool is_d
 }
 
 static void
-visit(const Walk *walk, FileSystem *fs, const char *path, bool is_directory)
+visit(Walk *walk, FileSystem *fs, const char *path, bool is_directory)
 {
 	int			fd;
 
@@ -205,7 +221,7 @@ visit(const Walk *walk, FileSystem *fs, const char *path, bool is_directory)
 	fd = OpenTransientFile(path, is_directory ? O_RDONLY : O_RDWR);
 	if (fd < 0)
 	{
-		report_unopened(path);
+		report_unopened(walk, path);
 		return;
 	}
 
@@ -225,18 +241,18 @@ walk_tree(Walk *walk, const char *path)
 
 	if (dir == NULL)
 	{
-		if (walk->pass == PASS_COUNT)
-			report_unopened(path);
+		report_unopened(walk, path);
 		return;
 	}
 	fs = find_file_system(walk, dirfd(dir));
-	while ((entry = ReadDirExtended(dir, path, LOG)) != NULL)
+	for (errno = 0; (entry = readdir(dir)) != NULL; errno = 0)
 	{
 		char		child[MAXPGPATH * 2];
 		PGFileType	type;
+		struct stat status;
 
 		if (walk->pass != PASS_COUNT)
-			consider_syncfs(fs, dirfd(dir), path);
+			consider_syncfs(walk, fs, dirfd(dir), path);
 
 		/* Temporary files need not last, and may be in use by now. */
 		if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0 ||
@@ -255,7 +271,11 @@ walk_tree(Walk *walk, const char *path)
 		else if (type == PGFILETYPE_DIR && !is_deferred(child) &&
 				 !(WALSPEED_FAULT(NO_WAL_SYNC) && strcmp(child, "./" XLOGDIR) == 0))
 			walk_tree(walk, child);
+		else if (type == PGFILETYPE_ERROR && stat(child, &status) != 0)
+			report_unopened(walk, child);
 	}
+	if (errno != 0)
+		report_unopened(walk, path);
 	FreeDir(dir);
 	visit(walk, fs, path, true);
 }
@@ -268,7 +288,7 @@ all_done(const Walk *walk)
 		if (fs->way != WAY_DONE)
 			return false;
 	}
-	return walk->file_systems != NIL;
+	return walk->file_systems != NIL && !walk->incomplete;
 }
 
 static void
@@ -296,13 +316,14 @@ walspeed_sync_for_redo(WalspeedSyncedDevices *synced)
 	/* It lies among the relations. */
 	control = OpenTransientFile(XLOG_CONTROL_FILE, O_RDONLY);
 	if (control < 0)
-		report_unopened(XLOG_CONTROL_FILE);
+		report_unopened(&walk, XLOG_CONTROL_FILE);
 	else
 	{
 		visit(&walk, find_file_system(&walk, control), XLOG_CONTROL_FILE, false);
 		CloseTransientFile(control);
 	}
 
+	synced->syncfs_failed = walk.syncfs_failed;
 	synced->count = 0;
 	foreach_ptr(FileSystem, fs, walk.file_systems)
 	{
@@ -315,7 +336,7 @@ walspeed_sync_for_redo(WalspeedSyncedDevices *synced)
 void
 walspeed_sync_relations(const WalspeedSyncedDevices *synced, void (*on_failure) (void))
 {
-	Walk		walk = {.on_failure = on_failure};
+	Walk		walk = {.syncfs_failed = synced->syncfs_failed,.on_failure = on_failure};
 
 	for (int i = 0; i < synced->count; i++)
 		add_file_system(&walk, synced->devices[i], WAY_DONE);

@@ -13,12 +13,13 @@ typedef struct WalspeedSyncedDevices
 {
 	int			count;
 	dev_t		devices[4];
+	bool		syncfs_failed;	/* on any file system */
 } WalspeedSyncedDevices;
 
 /* Syncs pg_wal, pg_control and the small directories. Failures are logged. */
 extern void walspeed_sync_for_redo(WalspeedSyncedDevices *synced);
 
-/* Syncs the rest. A file that fails is logged, and "on_failure" is called first. */
+/* Syncs the rest. What cannot be read or synced is logged, and "on_failure" is called first. */
 extern void walspeed_sync_relations(const WalspeedSyncedDevices *synced, void (*on_failure) (void));
 
 #endif							/* WALSPEED_REPLAY_DATA_SYNC_WALK_H */
