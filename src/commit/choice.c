@@ -157,7 +157,8 @@ walspeed_check_wal_sync_method(int *newval, void **extra, GucSource source)
 const char *
 walspeed_show_wal_sync_method(void)
 {
-	if (walspeed_engine && enableFsync && walspeed_may_tune(WALSPEED_TUNE_WAL_SYNC_METHOD))
+	if (walspeed_engine && !walspeed_engine_has_declined() && enableFsync &&
+		walspeed_may_tune(WALSPEED_TUNE_WAL_SYNC_METHOD))
 	{
 		uint32		block_size;
 		WalspeedSync sync = walspeed_engine->method(&block_size).sync;

@@ -107,7 +107,8 @@ walspeed_engine_arm(TimeLineID tli)
 bool
 walspeed_engine_has_declined(void)
 {
-	return pg_atomic_read_u32(engine_state) == ENGINE_DECLINED;
+	/* A setting can be shown before shared memory exists. */
+	return engine_state != NULL && pg_atomic_read_u32(engine_state) == ENGINE_DECLINED;
 }
 
 /* Only the checkpointer still writes WAL, and what it writes next is PostgreSQL's to flush. */

@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import subprocess
 
 from support.engines import engine_settings
 from support.ring.steps import insert, is_fenced
 from support.servers import KB, MB, engine, fill_volume, restart, row_count, wait_for_replay
 from support.wal import Wal, end_position, round_up
+from walspeed_harness.cluster import give_to_server_user
 
 NO_FENCE = "is not in use: could not create directory"
 
@@ -26,6 +28,21 @@ def test_a_ring_without_its_fence_is_not_used(make_engine_server):
     restart(server, mode="immediate")
     assert is_fenced(server)
     assert row_count(server) == 3
+
+
+def test_an_engine_that_is_not_used_does_not_show_its_method(make_engine_server, work, monkeypatch):
+    """A slow fdatasync makes the engine prefer another method than PostgreSQL's."""
+    source = "#include <unistd.h>\nint fdatasync(int fd) { usleep(3000); return fsync(fd); }"
+    slow = work / "slow.so"
+    subprocess.run(["cc", "-xc", "-shared", "-o", slow, "-"], input=source, text=True, check=True)
+    give_to_server_user(slow)
+    server = make_engine_server("ring-block")
+    server.stop()
+    environment = server.environment() | {"LD_PRELOAD": str(slow)}
+    monkeypatch.setattr(server, "environment", lambda: environment)
+    (server.data / "pg_replslot").chmod(0o500)
+    server.start()
+    assert server.scalar("SHOW wal_sync_method") == "fdatasync"
 
 
 def test_a_standby_streams_without_its_fence(make_server, make_standby, memory):
