@@ -104,7 +104,8 @@ def cluster(make_cluster):
 @pytest.fixture
 def tally(request):
     """tally(title, counts): adds to the totals that are printed at the end of the run."""
-    return lambda title, counts: request.node.user_properties.append(("tally", (title, counts)))
+    properties = request.node.user_properties  # xdist can send a dict, but not a Counter
+    return lambda title, counts: properties.append(("tally", (title, dict(counts))))
 
 
 def pytest_terminal_summary(terminalreporter):

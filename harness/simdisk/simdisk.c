@@ -175,6 +175,12 @@ static void complete(struct io *io)
 	free(io);
 }
 
+/* btrfs cannot be mounted with a torn superblock, which is no fault of a server's. */
+static bool is_btrfs_superblock(const struct io *io)
+{
+	return io->length == 4096 && !memcmp(io->data + 64, "_BHRfS_M", 8);
+}
+
 /*
  * Keep none, half or all of a write's sectors.  A coin toss per sector alone
  * would almost never leave a later write whole with an earlier one missing.
@@ -182,10 +188,11 @@ static void complete(struct io *io)
 static void tear(const struct io *io, uint64_t *seed)
 {
 	uint64_t halves = draw(seed, 3);
+	size_t unit = is_btrfs_superblock(io) ? io->length : config.sector;
 
-	for (size_t at = 0; at + config.sector <= io->length; at += config.sector)
+	for (size_t at = 0; at + unit <= io->length; at += unit)
 		if (draw(seed, 2) < halves)
-			memcpy(image + io->offset + at, io->data + at, config.sector);
+			memcpy(image + io->offset + at, io->data + at, unit);
 }
 
 static void cut_power(uint64_t seed)
