@@ -118,7 +118,7 @@ extern void walspeed_data_sync_finish(void);
 /* replay/reads/depth.c */
 extern int	walspeed_io_workers(void);
 
-/* replay/writes/dirty.c */
+/* replay/writes/stale_files.c */
 extern void walspeed_files_removed(void);
 extern void walspeed_close_stale_files(void);
 

@@ -30,7 +30,7 @@
 #include "walspeed/replay/stats.h"
 #include "walspeed/replay/writes/cleaner.h"
 #include "walspeed/replay/writes/data_sync.h"
-#include "walspeed/replay/writes/dirty.h"
+#include "walspeed/replay/writes/stale_files.h"
 #include "walspeed/seams.h"
 #include "walspeed/skip/skip.h"
 
@@ -47,7 +47,7 @@ static const WalspeedShmem *const shmem[] = {
 	&walspeed_replay_stats_shmem,
 	&walspeed_replay_state_shmem,
 	&walspeed_cleaner_shmem,
-	&walspeed_dirty_shmem,
+	&walspeed_stale_files_shmem,
 	&walspeed_data_sync_shmem,
 	&walspeed_decoder_shmem,
 	NULL

@@ -49,6 +49,7 @@ static const struct config_enum_entry fault_options[] = {
 	{"no_min_recovery_point", WALSPEED_FAULT_NO_MIN_RECOVERY_POINT, false},
 	{"stale_min_recovery_point", WALSPEED_FAULT_STALE_MIN_RECOVERY_POINT, false},
 	{"stale_files", WALSPEED_FAULT_STALE_FILES, false},
+	{"forget_change", WALSPEED_FAULT_FORGET_CHANGE, false},
 	{"no_read_barrier", WALSPEED_FAULT_NO_READ_BARRIER, false},
 	{"hints_lost", WALSPEED_FAULT_HINTS_LOST, false},
 	{"read_overwritten", WALSPEED_FAULT_READ_OVERWRITTEN, false},

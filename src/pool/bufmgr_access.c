@@ -1,13 +1,34 @@
 /*-------------------------------------------------------------------------
  *
  * bufmgr_access.c
- *	  What look-ups may do with the functions that are private to bufmgr.c.
+ *	  What walspeed may do with the functions that are private to bufmgr.c.
  *
  * This file is included at the end of bufmgr.c, not compiled on its own.
+ * pool.h describes its functions.
  *
  *-------------------------------------------------------------------------
  */
-#include "walspeed/pool/bufmgr_access.h"
+#include "walspeed/pool/pool.h"
+
+bool
+walspeed_pool_free(const WalspeedPage *page)
+{
+	BufferDesc *desc = GetBufferDescriptor(page->buffer - 1);
+	bool		freed;
+
+	if (!walspeed_pool_pin(page))
+		return false;
+
+	/* That refuses a buffer that is dirty, or that another process has pinned. */
+	freed = BUF_STATE_GET_USAGECOUNT(pg_atomic_read_u32(&desc->state)) == 0 &&
+		InvalidateVictimBuffer(desc);
+
+	/* Unpin first: whoever finds a pinned buffer on the freelist passes it over. */
+	UnpinBuffer(desc);
+	if (freed)
+		StrategyFreeBuffer(desc);
+	return freed;
+}
 
 uint64
 walspeed_bufmgr_scan_cost(void)
@@ -33,6 +54,8 @@ walspeed_bufmgr_pin_if_dirty(SMgrRelation smgr, ForkNumber fork, BlockNumber blo
 	InitBufferTag(&tag, &smgr->smgr_rlocator.locator, fork, block);
 	hash = BufTableHashCode(&tag);
 	partition = BufMappingPartitionLock(hash);
+
+	/* These may allocate, which cannot be done under the header's spinlock. */
 	ReservePrivateRefCountEntry();
 	ResourceOwnerEnlarge(CurrentResourceOwner);
 
@@ -44,7 +67,7 @@ walspeed_bufmgr_pin_if_dirty(SMgrRelation smgr, ForkNumber fork, BlockNumber blo
 		BufferDesc *buffer = GetBufferDescriptor(id);
 		uint32		state = LockBufHdr(buffer);
 
-		/* Pinned this way, it does not count as used. */
+		/* Unlike PinBuffer(), this leaves the usage count: writing is no use. */
 		if ((state & BM_VALID) && (state & BM_DIRTY))
 		{
 			PinBuffer_Locked(buffer);

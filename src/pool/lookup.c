@@ -22,11 +22,10 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/core/shmem.h"
 #include "walspeed/core/stats.h"
-#include "walspeed/pool/bufmgr_access.h"
 #include "walspeed/pool/crosscheck.h"
 #include "walspeed/pool/lookup.h"
+#include "walspeed/pool/write.h"
 #include "walspeed/seams.h"
-#include "walspeed/skip/flush.h"
 
 /* Set up with the buffer pool, or never, so it has seen every buffer. */
 static WalspeedCensus census;
@@ -177,7 +176,7 @@ walspeed_flush_relation(Relation relation)
 		return false;
 
 	for (ForkNumber fork = 0; fork <= MAX_FORKNUM; fork++)
-		walspeed_flush_blocks(rel, fork, 0, residence.end[fork]);
+		walspeed_write_range(rel, fork, 0, residence.end[fork]);
 	walspeed_crosscheck_flushed(&rel, 1);
 	return true;
 }

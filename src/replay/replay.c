@@ -14,7 +14,7 @@
  * warm.h        the processor's cache
  * pages.c       finding a page's buffer; extend.c grows files
  * cleaner.c     a helper that keeps buffers free; prefault.c readies new ones
- * behind.c      writing ahead of the final checkpoint; dirty.c does all writes
+ * behind.c      writing ahead of the final checkpoint
  * data_sync.c   syncing the data directory beside redo
  * fetch.c       restoring segments from the archive ahead
  * progress.c    the log
@@ -44,7 +44,6 @@
 #include "walspeed/replay/writes/behind.h"
 #include "walspeed/replay/writes/cleaner.h"
 #include "walspeed/replay/writes/data_sync.h"
-#include "walspeed/replay/writes/dirty.h"
 #include "walspeed/seams.h"
 
 /* How many decoders there may be, and how many cleaners. */

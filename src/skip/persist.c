@@ -20,7 +20,7 @@
 #include "walspeed/os/clock.h"
 #include "walspeed/pool/crosscheck.h"
 #include "walspeed/pool/lookup.h"
-#include "walspeed/skip/flush.h"
+#include "walspeed/pool/write.h"
 #include "walspeed/skip/persist.h"
 
 /* Write-back starts after every so many blocks, so the disk works while we do. */
@@ -86,7 +86,7 @@ send_fork(const WalspeedNewRel *rel, ForkNumber fork, BlockNumber buffered_end, 
 		BlockNumber end = first + Min(buffered_end - first, WRITEBACK_BLOCKS);
 
 		CHECK_FOR_INTERRUPTS();
-		walspeed_flush_blocks(rel->smgr, fork, first, end);
+		walspeed_write_range(rel->smgr, fork, first, end);
 		lap(watch, WALSPEED_PHASE_WRITE);
 		start_writeback(rel, fork, first, end);
 		lap(watch, WALSPEED_PHASE_WRITEBACK);

@@ -12,10 +12,11 @@
 #include "postgres.h"
 
 #include "access/xlogrecovery.h"
+#include "miscadmin.h"
 #include "postmaster/startup.h"
+#include "storage/fd.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/replay/writes/behind.h"
-#include "walspeed/replay/writes/dirty.h"
 
 /* Pages listed and sorted together. */
 #define BEHIND_LIST 4096
@@ -25,6 +26,10 @@
 #define BEHIND_STEP 256
 #define REST_STEP 4096
 
+/* Write-back is started for this many pages at a time. */
+#define WRITEBACK_BLOCKS 512
+
+/* The WAL that must have passed since a page's last change, to begin with. */
 #define FIRST_AGE ((uint64) 16 * 1024 * 1024)
 
 /* Pages of the last pass that are remembered, to see whether it was in vain. */
@@ -43,6 +48,67 @@ static bool on_trial;			/* this pass writes only a sample */
 static WalspeedPage samples[SAMPLES];
 static int	sampled;
 
+/*
+ * Lists dirty pages, going on from *next until the list is full or the pool ends.
+ * With a valid "older_than", it takes only those last changed before that.
+ */
+static int
+collect(WalspeedPage *pages, int capacity, int *next, XLogRecPtr older_than)
+{
+	int			count = 0;
+
+	for (; *next < NBuffers && count < capacity; ++*next)
+	{
+		BufferDesc *desc = GetBufferDescriptor(*next);
+		Buffer		buffer = BufferDescriptorGetBuffer(desc);
+
+		/* Without locks we may read nonsense, but pinning checks the tag. */
+		if ((pg_atomic_read_u32(&desc->state) & BM_DIRTY) &&
+			(older_than == InvalidXLogRecPtr || PageGetLSN(BufferGetPage(buffer)) < older_than))
+		{
+			pages[count].tag = desc->tag;
+			pages[count++].buffer = buffer;
+		}
+	}
+	return count;
+}
+
+/* Only a hint, which ignores files that are not open, so a drop does no harm. */
+static void
+start_writeback(const BufferTag *first, const BufferTag *last)
+{
+	smgrwriteback(smgropen(BufTagGetRelFileLocator(first), INVALID_PROC_NUMBER), first->forkNum,
+				  first->blockNum, last->blockNum - first->blockNum + 1);
+}
+
+/*
+ * Writes sorted pages as walspeed_write_pages() does, and has the kernel pass
+ * them on. Left in its cache, they would only make the checkpoint's syncs slow.
+ */
+static int
+write_to_device(const WalspeedPage *pages, int count, const WalspeedWriteHooks *hooks)
+{
+	int			written = 0;
+
+	if (!enableFsync || (io_direct_flags & IO_DIRECT_DATA))
+		return walspeed_write_pages(pages, count, hooks);
+
+	for (int first = 0, end; first < count; first = end)
+	{
+		int			some;
+
+		for (end = first + 1; end < count && end - first < WRITEBACK_BLOCKS; end++)
+			if (!walspeed_same_fork(&pages[first].tag, &pages[end].tag))
+				break;
+		some = walspeed_write_pages(&pages[first], end - first, hooks);
+		if (some > 0)
+			start_writeback(&pages[first].tag, &pages[end - 1].tag);
+		written += some;
+	}
+	return written;
+}
+
+/* It was if redo has since dirtied more than a quarter of its pages again. */
 static bool
 last_pass_was_in_vain(void)
 {
@@ -81,9 +147,8 @@ begin_pass(void)
 	return true;
 }
 
-/* Does one step, in the cleaner. Returns false if there is nothing to do. */
 bool
-walspeed_write_behind(void)
+walspeed_write_behind(const WalspeedWriteHooks *hooks)
 {
 	int			step;
 
@@ -91,7 +156,7 @@ walspeed_write_behind(void)
 	{
 		if (next_buffer >= NBuffers && !begin_pass())
 			return false;
-		listed = walspeed_dirty_collect(list, BEHIND_LIST, &next_buffer, Max(pass_lsn, age + 1) - age);
+		listed = collect(list, BEHIND_LIST, &next_buffer, Max(pass_lsn, age + 1) - age);
 		done = 0;
 
 		/* A fair sample is spread over the list. */
@@ -103,16 +168,16 @@ walspeed_write_behind(void)
 			memcpy(list, samples, listed * sizeof(WalspeedPage));
 			next_buffer = NBuffers;
 		}
-		walspeed_dirty_sort(list, listed);
+		walspeed_sort_pages(list, listed);
 	}
 
 	step = Min(listed - done, BEHIND_STEP);
-	walspeed_replay_count(WALSPEED_REPLAY_WRITTEN_BEHIND, walspeed_dirty_write(&list[done], step, true));
+	walspeed_replay_count(WALSPEED_REPLAY_WRITTEN_BEHIND, write_to_device(&list[done], step, hooks));
 	done += step;
 	return true;
 }
 
-/* In the startup process. The checkpoint writes whatever this finds busy. */
+/* This process made every drop itself, so it has no stale file and needs no hooks. */
 void
 walspeed_write_rest(void)
 {
@@ -121,13 +186,13 @@ walspeed_write_rest(void)
 
 	for (int next = 0; next < NBuffers;)
 	{
-		int			count = walspeed_dirty_collect(pages, capacity, &next, InvalidXLogRecPtr);
+		int			count = collect(pages, capacity, &next, InvalidXLogRecPtr);
 
-		walspeed_dirty_sort(pages, count);
+		walspeed_sort_pages(pages, count);
 		for (int i = 0; i < count; i += REST_STEP)
 		{
 			walspeed_replay_count(WALSPEED_REPLAY_WRITTEN_AT_END,
-								  walspeed_dirty_write(&pages[i], Min(count - i, REST_STEP), true));
+								  write_to_device(&pages[i], Min(count - i, REST_STEP), NULL));
 			ProcessStartupProcInterrupts();
 		}
 	}

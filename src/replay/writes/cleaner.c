@@ -15,10 +15,10 @@
 #include "pgstat.h"
 #include "utils/pgstat_internal.h"
 #include "walspeed/core/helpers.h"
+#include "walspeed/pool/write.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/replay/writes/behind.h"
 #include "walspeed/replay/writes/cleaner.h"
-#include "walspeed/replay/writes/dirty.h"
 #include "walspeed/replay/writes/prefault.h"
 #include "walspeed/seams.h"
 
@@ -42,6 +42,16 @@ typedef struct Cleaner
 } Cleaner;
 
 static Cleaner *cleaner;
+
+/*
+ * Drops are counted only during replay, and redo does not wait for us to exit. So
+ * once we are dismissed, any of our files may be stale without our knowing, and
+ * we must write no more. A page that we pinned before that is safe.
+ */
+static const WalspeedWriteHooks hooks = {
+	.must_stop = walspeed_helper_must_stop,
+	.close_stale_files = walspeed_close_stale_files,
+};
 
 static void
 init_shmem(void *memory)
@@ -97,8 +107,8 @@ free_buffers(int wanted)
 	int			count = walspeed_pool_sweep(victims, Min(wanted, BATCH));
 	int			freed = 0;
 
-	walspeed_dirty_sort(victims, count);
-	walspeed_replay_count(WALSPEED_REPLAY_WRITTEN_BY_CLEANER, walspeed_dirty_write(victims, count, false));
+	walspeed_sort_pages(victims, count);
+	walspeed_replay_count(WALSPEED_REPLAY_WRITTEN_BY_CLEANER, walspeed_write_pages(victims, count, &hooks));
 	for (int i = 0; i < count; i++)
 		freed += walspeed_pool_free(&victims[i]);
 	pgstat_count_io_op(IOOBJECT_RELATION, IOCONTEXT_NORMAL, IOOP_EVICT, freed, 0);
@@ -158,7 +168,7 @@ walspeed_cleaner_work(void)
 		return 0;
 	if (free_count < target - target / 4)
 		return refill(target - free_count);
-	if (cleaner->write_behind && walspeed_write_behind())
+	if (cleaner->write_behind && walspeed_write_behind(&hooks))
 		return 0;
 
 	pgstat_flush_io(true);
