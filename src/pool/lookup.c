@@ -30,11 +30,15 @@
 /* Set up with the buffer pool, or never, so it has seen every buffer. */
 static WalspeedCensus census;
 
-/* Whatever escapes to PostgreSQL's way of writing WAL escapes from this folder too. */
+/* In the process that runs redo: replay has asked for look-ups. */
+static bool wanted_by_redo;
+
+/* With both of its users off, the buffer pool does exactly what stock's does. */
 static bool
 census_is_wanted(void)
 {
-	return walspeed_engine_setting != WALSPEED_ENGINE_STOCK && IsPostmasterEnvironment;
+	return IsPostmasterEnvironment &&
+		(walspeed_engine_setting != WALSPEED_ENGINE_STOCK || walspeed_replay_enabled);
 }
 
 static void
@@ -50,11 +54,21 @@ const WalspeedShmem walspeed_lookup_shmem = {
 	.init = init_shmem,
 };
 
-/* Redo knows the sizes of its files, and PostgreSQL looks up by those. */
+/*
+ * The stock engine is the operator's way back to PostgreSQL's own code, here too.
+ * In recovery PostgreSQL looks up by itself, by the file sizes that redo caches.
+ */
 bool
 walspeed_lookup_enabled(void)
 {
-	return census.cells != NULL && !InRecovery;
+	return census.cells != NULL && walspeed_engine_setting != WALSPEED_ENGINE_STOCK && !InRecovery;
+}
+
+void
+walspeed_lookup_for_redo(bool wanted)
+{
+	Assert(InRecovery);
+	wanted_by_redo = wanted && census.cells != NULL;
 }
 
 void
@@ -109,8 +123,7 @@ walspeed_drop_relations(SMgrRelation *rels, int nrels)
 	uint64		lookups = 0;
 	bool		pays;
 
-	/* Our replay seldom learns a file's size, so it needs the census too. */
-	if (!walspeed_lookup_enabled() && !(walspeed_applying_records && census.cells != NULL))
+	if (!walspeed_lookup_enabled() && !wanted_by_redo)
 		return false;
 
 	/* Kept, because another relation in the same cell may raise the bound. */

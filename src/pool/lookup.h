@@ -13,7 +13,13 @@
 
 extern const WalspeedShmem walspeed_lookup_shmem;
 
-/* False where PostgreSQL's own code is to run. The rest needs it to be true. */
+/*
+ * Replay calls this as redo begins and ends. It finds most pages without learning
+ * the sizes of their files, so PostgreSQL would scan the pool for every drop.
+ */
+extern void walspeed_lookup_for_redo(bool wanted);
+
+/* False where PostgreSQL's own code is to run. The functions below need it to be true. */
 extern bool walspeed_lookup_enabled(void);
 
 /* Holds for as long as nobody brings more of the relation's blocks into the pool. */

@@ -33,6 +33,7 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/os/cpu.h"
 #include "walspeed/pool/guess.h"
+#include "walspeed/pool/lookup.h"
 #include "walspeed/replay/archive/fetch.h"
 #include "walspeed/replay/progress.h"
 #include "walspeed/replay/reads/depth.h"
@@ -124,6 +125,7 @@ walspeed_replay_begin(XLogRecPtr lsn)
 
 	helpers = summon_helpers();
 	walspeed_guess_begin();
+	walspeed_lookup_for_redo(true);
 	walspeed_reads_begin();
 	walspeed_depth_begin();
 	walspeed_progress_begin(lsn);
@@ -157,6 +159,7 @@ walspeed_replay_end(bool reached_target)
 	walspeed_helper_dismiss(WALSPEED_CLEANER);
 	walspeed_depth_end();
 	walspeed_reads_end();
+	walspeed_lookup_for_redo(false);
 	walspeed_guess_end();
 	if (checkpoint_follows(reached_target))
 		walspeed_write_rest();

@@ -13,6 +13,7 @@ from support.servers import (
     commit,
     committing,
     counting,
+    engine,
     fill_volume,
     restart,
     wait_for_exit,
@@ -92,6 +93,19 @@ def test_buffers_that_recovery_loaded_are_found(make_pool):
         server.sql("DROP TABLE victim")
     assert (moved["buffer_lookups"], moved["buffer_scans"]) == (1, 0)
     assert buffers_past_the_end(server, file) == 0
+
+
+@pytest.mark.parametrize("replay", [True, False])
+def test_under_the_stock_engine_only_replay_looks_up(make_pool, replay):
+    server = make_pool({"walspeed.engine": "stock", "walspeed.replay": replay})
+    fill(server)
+    server.sql("DROP TABLE victim")
+    assert engine(server)["buffer_lookups"] == 0
+    restart(server, mode="immediate")
+    assert (engine(server)["buffer_lookups"] > 0) == replay
+    with counting(server) as moved:
+        server.sql("DROP TABLE t")
+    assert (moved["buffer_lookups"], moved["buffer_scans"]) == (0, 0)
 
 
 @pytest.mark.parametrize(
