@@ -16,6 +16,9 @@
  * The cells come in several stripes, chosen by block, so that processes that
  * read one table in parallel do not all write one cache line.
  *
+ * A cell is one atomic word, so that its count and bound always agree. Were they
+ * apart, the last removal could reset a bound that an addition had just raised.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -32,6 +35,7 @@
 #define MIN_WIDTH 4096
 #define MAX_WIDTH 131072
 
+/* The upper half is the bound, and the lower half is the count. */
 #define CELL(end, count) ((uint64) (end) << 32 | (count))
 #define CELL_END(cell) ((BlockNumber) ((cell) >> 32))
 #define CELL_COUNT(cell) ((uint32) (cell))
@@ -93,6 +97,7 @@ walspeed_census_remove(const WalspeedCensus *census, RelFileLocator locator, For
 	pg_atomic_uint64 *cell = cell_at(census, locator, fork, stripe_of(block));
 	uint64		seen = pg_atomic_read_u64(cell);
 
+	/* The block is still counted, so no other removal can have reset the cell. */
 	Assert(CELL_COUNT(seen) > 0 && block < CELL_END(seen));
 	while (!pg_atomic_compare_exchange_u64(cell, &seen, CELL_COUNT(seen) == 1 ? 0 : seen - 1))
 		;

@@ -26,16 +26,24 @@ typedef struct WalspeedResidence
 	uint64		buffers;		/* of all forks */
 } WalspeedResidence;
 
+/* For the postmaster, before any buffer is in use. The memory must outlast the handle. */
 extern Size walspeed_census_size(int nbuffers);
 extern void walspeed_census_init(WalspeedCensus *census, void *memory, int nbuffers);
 
-/* These two take no lock and cannot fail. Each removal must follow its addition. */
+/*
+ * These take no lock and cannot fail, so any process may call them under a
+ * mapping lock. Each removal must follow its block's addition, or the count could
+ * reach zero early and hide the other buffers of the cell.
+ */
 extern void walspeed_census_add(const WalspeedCensus *census, RelFileLocator locator,
 								ForkNumber fork, BlockNumber block);
 extern void walspeed_census_remove(const WalspeedCensus *census, RelFileLocator locator,
 								   ForkNumber fork, BlockNumber block);
 
-/* The result covers every block whose addition happened before the call. */
+/*
+ * The result covers every block whose addition happened before the call. There is
+ * no barrier here: a lock of the caller's must order those additions before it.
+ */
 extern WalspeedResidence walspeed_census_read(const WalspeedCensus *census, RelFileLocator locator);
 
 #endif							/* WALSPEED_CENSUS_H */

@@ -3,6 +3,10 @@
  * crosscheck.c
  *	  With assertions on, scans the pool for what look-ups should have found.
  *
+ * A buffer that a look-up misses does its harm much later, if at all: it is
+ * written into a file that is gone, or its change is left out of a sync. The scan
+ * makes every test that drops or flushes a relation notice at once.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -19,7 +23,7 @@ typedef struct Forbidden
 	int			nlocators;
 	ForkNumber	fork;			/* InvalidForkNumber for all */
 	BlockNumber first;
-	uint32		flag;
+	uint32		flag;			/* only those with this BM_* flag set */
 } Forbidden;
 
 static int

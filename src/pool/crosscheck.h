@@ -10,7 +10,11 @@
 
 #include "storage/smgr.h"
 
-/* Each PANICs at a buffer that was missed. Only the last may be in a critical section. */
+/*
+ * Call one straight after the look-ups, with the relations still locked. Each
+ * PANICs at a buffer that was missed. The first two allocate memory, so only the
+ * last may be called in a critical section.
+ */
 #ifdef USE_ASSERT_CHECKING
 extern void walspeed_crosscheck_flushed(SMgrRelation *rels, int nrels);
 extern void walspeed_crosscheck_dropped(SMgrRelation *rels, int nrels);

@@ -4,6 +4,7 @@
  *	  Runs the clock for the cleaner.
  *
  * This file is included at the end of freelist.c, not compiled on its own.
+ * pool.h describes its functions.
  *
  *-------------------------------------------------------------------------
  */
@@ -16,8 +17,8 @@ walspeed_pool_free_count(void)
 }
 
 /*
- * Advances the hand, for at most one turn, until it has passed "wanted" unused
- * pages. Returns how many it found.
+ * This moves the same hand as StrategyGetBuffer(), so that pages age at one rate
+ * whoever evicts them. A buffer with no valid page is left to that function.
  */
 int
 walspeed_pool_sweep(WalspeedPage *victims, int wanted)
@@ -34,10 +35,10 @@ walspeed_pool_sweep(WalspeedPage *victims, int wanted)
 			if (BUF_STATE_GET_USAGECOUNT(state) > 0)
 				state -= BUF_USAGECOUNT_ONE;
 			else if (state & BM_VALID)
-				victims[found++] = (WalspeedPage)
 			{
-				desc->tag, BufferDescriptorGetBuffer(desc)
-			};
+				victims[found].tag = desc->tag;
+				victims[found++].buffer = BufferDescriptorGetBuffer(desc);
+			}
 		}
 		UnlockBufHdr(desc, state);
 	}

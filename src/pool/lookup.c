@@ -27,7 +27,10 @@
 #include "walspeed/pool/write.h"
 #include "walspeed/seams.h"
 
-/* Set up with the buffer pool, or never, so it has seen every buffer. */
+/*
+ * The postmaster sets this up with the buffer pool, or never, and every process
+ * inherits it. A census begun later would lack the buffers that were there.
+ */
 static WalspeedCensus census;
 
 /* In the process that runs redo: replay has asked for look-ups. */
@@ -71,6 +74,7 @@ walspeed_lookup_for_redo(bool wanted)
 	wanted_by_redo = wanted && census.cells != NULL;
 }
 
+/* For BufTableInsert(), in any process, under the exclusive mapping lock. */
 void
 walspeed_buffer_mapped(const BufferTag *tag)
 {
@@ -78,6 +82,7 @@ walspeed_buffer_mapped(const BufferTag *tag)
 		walspeed_census_add(&census, BufTagGetRelFileLocator(tag), BufTagGetForkNum(tag), tag->blockNum);
 }
 
+/* For BufTableDelete(), under the same lock, which orders it after the addition. */
 void
 walspeed_buffer_unmapped(const BufferTag *tag)
 {
@@ -88,8 +93,10 @@ walspeed_buffer_unmapped(const BufferTag *tag)
 WalspeedResidence
 walspeed_lookup_residence(RelFileLocator locator)
 {
-	WalspeedResidence residence = walspeed_census_read(&census, locator);
+	WalspeedResidence residence;
 
+	Assert(census.cells != NULL);
+	residence = walspeed_census_read(&census, locator);
 	if (WALSPEED_FAULT(LOW_BOUND) && residence.end[MAIN_FORKNUM] > 0)
 		residence.end[MAIN_FORKNUM]--;
 	return residence;
@@ -105,7 +112,10 @@ walspeed_lookup_count(const WalspeedResidence *residence)
 	return lookups;
 }
 
-/* A look-up costs next to nothing beside a write, and puts the writes in order. */
+/*
+ * Each page to be written allows two more look-ups: one costs next to nothing
+ * beside a write, and unlike a scan they find the pages in order.
+ */
 bool
 walspeed_lookup_pays(uint64 lookups, uint64 hits)
 {
@@ -115,7 +125,10 @@ walspeed_lookup_pays(uint64 lookups, uint64 hits)
 	return pays;
 }
 
-/* For DropRelationsAllBuffers(). None of the relations is temporary. */
+/*
+ * For DropRelationsAllBuffers(). None of the relations is temporary, and nobody
+ * can load their pages any more. Returns true if all their buffers are gone.
+ */
 bool
 walspeed_drop_relations(SMgrRelation *rels, int nrels)
 {
@@ -126,7 +139,10 @@ walspeed_drop_relations(SMgrRelation *rels, int nrels)
 	if (!walspeed_lookup_enabled() && !wanted_by_redo)
 		return false;
 
-	/* Kept, because another relation in the same cell may raise the bound. */
+	/*
+	 * Read each bound once. A large relation in the same cell could raise it,
+	 * and we would make far more look-ups than we had decided on.
+	 */
 	residences = palloc_array(WalspeedResidence, nrels);
 	for (int i = 0; i < nrels; i++)
 	{
@@ -149,7 +165,11 @@ walspeed_drop_relations(SMgrRelation *rels, int nrels)
 	return pays;
 }
 
-/* For DropRelationBuffers(), in a critical section. The relation is not temporary. */
+/*
+ * For DropRelationBuffers(), in a critical section, so this must not allocate. The
+ * relation is locked and not temporary. Returns true if no fork has a buffer left
+ * at or above its block in "firsts".
+ */
 bool
 walspeed_drop_tails(SMgrRelation rel, const ForkNumber *forks, int nforks, const BlockNumber *firsts)
 {
@@ -173,14 +193,17 @@ walspeed_drop_tails(SMgrRelation rel, const ForkNumber *forks, int nforks, const
 	return true;
 }
 
-/* For FlushRelationBuffers(). The relation is not temporary. */
+/*
+ * For FlushRelationBuffers(). The relation is not temporary. Returns true if the
+ * kernel has all its pages, though they may not be synced.
+ */
 bool
 walspeed_flush_relation(Relation relation)
 {
 	SMgrRelation rel = RelationGetSmgr(relation);
 	WalspeedResidence residence;
 
-	/* That function does not insist on the lock. */
+	/* An extension may call that without the lock that keeps the bound true. */
 	if (!walspeed_lookup_enabled() || !CheckRelationLockedByMe(relation, AccessExclusiveLock, false))
 		return false;
 

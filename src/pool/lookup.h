@@ -22,13 +22,19 @@ extern void walspeed_lookup_for_redo(bool wanted);
 /* False where PostgreSQL's own code is to run. The functions below need it to be true. */
 extern bool walspeed_lookup_enabled(void);
 
-/* Holds for as long as nobody brings more of the relation's blocks into the pool. */
+/*
+ * The result holds for as long as nobody brings more of the relation's blocks into
+ * the pool. So the caller must have it locked exclusively, or have created it.
+ */
 extern WalspeedResidence walspeed_lookup_residence(RelFileLocator locator);
 
 /* The look-ups that it takes to find all of those buffers. */
 extern uint64 walspeed_lookup_count(const WalspeedResidence *residence);
 
-/* Chooses between look-ups, of which "hits" will find a page to write, and a scan. */
+/*
+ * Returns whether to make these look-ups, of which "hits" will find a page to
+ * write, instead of a scan. It counts the answer for the view, so ask only once.
+ */
 extern bool walspeed_lookup_pays(uint64 lookups, uint64 hits);
 
 #endif							/* WALSPEED_LOOKUP_H */

@@ -26,6 +26,7 @@ walspeed_warm_line(const void *address)
 	__asm__ __volatile__("");
 }
 
+/* Clamped to the page, so that offsets read from a changing page will do. */
 static inline void
 walspeed_warm_range(const char *page, uint32 from, uint32 to)
 {

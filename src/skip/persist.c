@@ -75,7 +75,10 @@ start_writeback(const WalspeedNewRel *rel, ForkNumber fork, BlockNumber first, B
 		smgrwriteback(rel->smgr, fork, first, end - first);
 }
 
-/* Writes the fork's dirty buffers below "buffered_end", and starts all of it on its way. */
+/*
+ * Writes the fork's dirty buffers below "buffered_end", and starts write-back of
+ * the whole fork, since its other pages may be waiting in the kernel's cache.
+ */
 static void
 send_fork(const WalspeedNewRel *rel, ForkNumber fork, BlockNumber buffered_end, Stopwatch *watch)
 {
@@ -96,7 +99,10 @@ send_fork(const WalspeedNewRel *rel, ForkNumber fork, BlockNumber buffered_end, 
 	lap(watch, WALSPEED_PHASE_WRITEBACK);
 }
 
-/* Leaves no dirty buffer, and every file under write-back. */
+/*
+ * Leaves the relations that are to be synced with no dirty buffer, and with every
+ * file under write-back, so that the device works on all of them at once.
+ */
 static void
 send_relations(const WalspeedNewRel *rels, int nrels, Stopwatch *watch)
 {
@@ -170,7 +176,10 @@ walspeed_persist_sync(const WalspeedNewRel *rels, int nrels, double *step_us)
 	}
 }
 
-/* Pages are logged whole: their layout is the access method's secret. */
+/*
+ * Pages are logged whole. An access method need not use the standard layout, and
+ * what looks like the hole in the middle of a page could be data.
+ */
 static void
 log_relation(const WalspeedNewRel *rel)
 {
@@ -185,6 +194,7 @@ log_relation(const WalspeedNewRel *rel)
 			log_newpage_range(fake, fork, 0, end, false);
 		left -= end;
 	}
+	Assert(left == 0);
 	FreeFakeRelcacheEntry(fake);
 }
 

@@ -26,10 +26,17 @@ typedef struct WalspeedNewRel
 	uint64		log_blocks;
 } WalspeedNewRel;
 
-/* Fills in all but the plan. */
+/*
+ * For skip.c, at commit. Fills in all but the plan. The result holds while the
+ * relation is not changed, and "smgr" until the transaction ends.
+ */
 extern void walspeed_persist_survey(WalspeedNewRel *rel, RelFileLocator locator, bool truncated);
 
-/* These carry out the plans. The first adds the time of its steps to step_us. */
+/*
+ * These carry out the plans, and the caller must hold no buffer lock. What the first
+ * has synced is durable, and it adds the time of each WalspeedSkipPhase to step_us.
+ * What the second has logged is durable only once the commit record is flushed.
+ */
 extern void walspeed_persist_sync(const WalspeedNewRel *rels, int nrels, double *step_us);
 extern void walspeed_persist_log(const WalspeedNewRel *rels, int nrels);
 

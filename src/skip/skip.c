@@ -7,12 +7,11 @@
  * before the commit record. This file plans which, and reports the time taken to
  * the policy. The others in this folder:
  *
- * - skip_policy.c: the cost model
- * - persist.c: logging and syncing
- * - flush.c: writing dirty buffers in runs
- * - lookup.c: a relation's buffers, found by look-up; also for drops and truncations
- * - census.c: the bound that tells which blocks to look up
- * - crosscheck.c: the scan that checks those look-ups
+ * skip_policy.c     the cost model
+ * persist.c         logging and syncing
+ * storage_access.c  lends us storage.c's list of such relations
+ *
+ * pool/ finds and writes their buffers. docs/internals/skip.md has the design.
  *
  *-------------------------------------------------------------------------
  */
@@ -44,6 +43,7 @@ typedef struct SharedModel
 	WalspeedCostModel model;
 } SharedModel;
 
+/* A time, and how long the commits of other processes had waited for WAL by then. */
 typedef struct Moment
 {
 	int64		time_ns;
@@ -62,6 +62,8 @@ typedef struct Measurement
 } Measurement;
 
 static SharedModel *shared;
+
+/* Each backend has its own. */
 static Measurement current;
 
 static void
@@ -78,6 +80,7 @@ const WalspeedShmem walspeed_skip_shmem = {
 	.init = init_shmem,
 };
 
+/* Only wal_level = minimal skips WAL, and the stock engine leaves that to PostgreSQL. */
 static bool
 in_force(void)
 {
@@ -122,6 +125,8 @@ threshold_setting(void)
 }
 
 /*
+ * Returns a load with no relations yet, and this session's limits.
+ *
  * Logging more than the limit would hasten a checkpoint, or push others' pages
  * out of the pool, and no timing of this commit would show that.
  */
@@ -169,7 +174,11 @@ others_delay_us(const Moment *from, const Moment *to)
 	return others_wait_us(from, to) - (to->others.commits - from->others.commits) * current.usual_wait_us;
 }
 
-/* Most of what logging costs is paid in the commit record's flush, so this waits for that. */
+/*
+ * A transaction callback. Most of what logging costs is paid in the commit record's
+ * flush, so the policy can learn only now. The transaction has committed by then,
+ * so this must raise no error. After an abort, the measurement is dropped.
+ */
 static void
 finish_measurement(XactEvent event, void *arg)
 {
@@ -192,7 +201,7 @@ finish_measurement(XactEvent event, void *arg)
 	}
 }
 
-/* The transaction is about to have its first relation that skips WAL. */
+/* For storage.c, as the transaction gets its first relation that skips WAL. */
 void
 walspeed_skip_begin(void)
 {
@@ -206,7 +215,10 @@ walspeed_skip_begin(void)
 	current.created = now();
 }
 
-/* Other commits, as they went while the transaction ran, are the norm. */
+/*
+ * Notes how many other commits were in progress while the transaction ran, and how
+ * long each took. What they take beyond that from now on is charged to us.
+ */
 static void
 start_measurement(const Moment *start)
 {
@@ -221,8 +233,11 @@ start_measurement(const Moment *start)
 }
 
 /*
- * A truncated relation may be longer on disk than it now is, and no record of
- * its pages would cut it short again.
+ * Syncs the relations of "threshold" blocks or more, and logs the others.
+ *
+ * A truncated relation is always synced. It may be longer on disk than it now is,
+ * and no record of its pages would cut it short again, so a crash could bring its
+ * old rows back.
  */
 static void
 plan_by_threshold(WalspeedNewRel *rels, int nrels, uint64 threshold)
@@ -237,7 +252,8 @@ plan_by_threshold(WalspeedNewRel *rels, int nrels, uint64 threshold)
 
 /*
  * Gives both branches something to time: syncs some relations in place of logging
- * them, and then logs some blocks of synced ones, which does not need doing.
+ * them, and then logs some blocks of synced ones, which does not need doing. Every
+ * relation is still either synced or logged whole.
  */
 static void
 add_trial(WalspeedNewRel *rels, int nrels, uint64 most_blocks)
@@ -267,6 +283,7 @@ add_trial(WalspeedNewRel *rels, int nrels, uint64 most_blocks)
 	}
 }
 
+/* Lets the policy choose the threshold, and whether this commit is a trial. */
 static void
 plan_by_cost(WalspeedNewRel *rels, int nrels)
 {
@@ -319,7 +336,8 @@ count_plans(const WalspeedNewRel *rels, int nrels)
 
 /*
  * For smgrDoPendingSyncs(), at commit or prepare. Returns true once every pending
- * relation is synced, or is in WAL that the coming flush will cover.
+ * relation is synced, or is in WAL that the coming flush will cover. Returns false
+ * if we did nothing, and PostgreSQL must do that. An error aborts the transaction.
  */
 bool
 walspeed_skip_commit(void)
@@ -345,8 +363,8 @@ walspeed_skip_commit(void)
 		plan_by_threshold(rels, nrels, threshold_setting());
 
 	/*
-	 * In this order, no WAL is written behind the syncs and spoils both
-	 * timings.
+	 * Sync first. Otherwise the WAL writer would write our logged pages during
+	 * the syncs, which would seem slower for it, and the logging faster.
 	 */
 	walspeed_persist_sync(rels, nrels, current.outcome.step_us);
 	current.synced = now();

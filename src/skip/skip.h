@@ -12,11 +12,12 @@
 
 extern const WalspeedShmem walspeed_skip_shmem;
 
+/* For the startup process. Logs who chooses between logging and syncing. */
 extern void walspeed_skip_announce(void);
 
 /*
- * The size from which this session would sync a lone new relation, or -1 if
- * none skips WAL or PostgreSQL's own code decides.
+ * For the view. Returns the size from which this session would sync a lone new
+ * relation, or -1 if none skips WAL or PostgreSQL's own code decides.
  */
 extern int64 walspeed_skip_break_even_bytes(void);
 

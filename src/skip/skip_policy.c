@@ -3,7 +3,11 @@
  * skip_policy.c
  *	  What logging and syncing new relations cost, and which to do. Pure arithmetic.
  *
- * Either branch is durable, so a wrong answer here only costs time.
+ * A relation takes one of two "branches": it is logged, or it is synced. Either
+ * is durable, so a wrong answer here only costs time.
+ *
+ * A branch's work falls into phases, which are timed. The model predicts a phase
+ * as a sum of terms, each a price times a quantity, such as pages or files.
  *
  * Prices start as guesses, and each timed step corrects those of its terms. The
  * correction is that of a Kalman filter on their logarithms, without covariances:
@@ -34,6 +38,7 @@
 #define MIN_PRICE_US 0.001
 #define MAX_PRICE_US 1e7
 
+/* The most that a commit can say of the drag, and how far it moves the estimate. */
 #define MAX_DRAG 20.0
 #define DRAG_GAIN 0.25
 
@@ -83,6 +88,7 @@ branch_of(WalspeedSkipPhase step)
 	return step == WALSPEED_PHASE_LOG ? WALSPEED_BRANCH_LOG : WALSPEED_BRANCH_SYNC;
 }
 
+/* How many times the term's price is paid for these relations. */
 static double
 quantity(WalspeedTerm term, const WalspeedBulk *bulk)
 {
@@ -214,6 +220,7 @@ walspeed_skip_threshold(const WalspeedCostModel *model, const WalspeedSkipWork *
 	return best;
 }
 
+/* A binary search: one relation is logged below some size, and synced from there up. */
 uint64
 walspeed_skip_break_even(const WalspeedCostModel *model, const WalspeedSkipWork *empty)
 {
@@ -285,6 +292,7 @@ walspeed_skip_claim_trial(WalspeedCostModel *model, const WalspeedSkipWork *load
 	return true;
 }
 
+/* Corrects the prices of one phase's terms by its timing, as the top of this file describes. */
 static void
 learn_step(WalspeedCostModel *model, WalspeedSkipPhase step, const WalspeedBulk *bulk, double time_us)
 {
@@ -321,7 +329,7 @@ walspeed_skip_learn(WalspeedCostModel *model, const WalspeedOutcome *outcome)
 {
 	double		branch_us[WALSPEED_NUM_BRANCHES] = {0};
 
-	for (int step = 0; step < WALSPEED_NUM_STEPS; step++)
+	for (int step = 0; step < WALSPEED_NUM_PHASES; step++)
 	{
 		learn_step(model, step, &outcome->done[branch_of(step)], outcome->step_us[step]);
 		branch_us[branch_of(step)] += outcome->step_us[step];

@@ -3,6 +3,8 @@
  * skip_policy.h
  *	  What logging and syncing new relations cost, and which to do. Pure arithmetic.
  *
+ * Nothing here locks or allocates. skip.c passes a private copy of the model.
+ *
  *-------------------------------------------------------------------------
  */
 #ifndef WALSPEED_SKIP_POLICY_H
@@ -11,7 +13,7 @@
 /* Class n has relations of 2^n blocks or more, and the last one is always synced. */
 #define WALSPEED_SIZE_CLASSES 32
 
-/* A trial of a small load logs up to this many blocks. Any syncs about this many files. */
+/* A trial of a small load logs up to this many blocks. Every trial syncs about this many files. */
 #define WALSPEED_TRIAL_BLOCKS 512
 #define WALSPEED_TRIAL_FILES 16
 
@@ -53,7 +55,7 @@ typedef enum WalspeedSkipPhase
 	WALSPEED_PHASE_WRITEBACK,		/* starting write-back, and the first fsync */
 	WALSPEED_PHASE_SYNC,			/* the other fsyncs */
 	WALSPEED_PHASE_LOG,			/* logging pages, and the commit's flush */
-	WALSPEED_NUM_STEPS,
+	WALSPEED_NUM_PHASES,
 } WalspeedSkipPhase;
 
 /* What a commit did, and what that took. */
@@ -61,7 +63,7 @@ typedef struct WalspeedOutcome
 {
 	WalspeedBulk done[WALSPEED_NUM_BRANCHES];
 	bool		trial;
-	double		step_us[WALSPEED_NUM_STEPS];
+	double		step_us[WALSPEED_NUM_PHASES];
 	double		bystanders;
 	double		delay_us[WALSPEED_NUM_BRANCHES];	/* added to other commits */
 } WalspeedOutcome;
@@ -93,9 +95,12 @@ typedef struct WalspeedCostModel
 	double		credit_us;		/* time that the next trial may waste */
 } WalspeedCostModel;
 
+/* Starts with guesses for an ordinary SSD. */
 extern void walspeed_skip_model_init(WalspeedCostModel *model);
 
 extern void walspeed_bulk_add(WalspeedBulk *sum, const WalspeedBulk *bulk);
+
+/* Adds one relation to its size class, or to the truncated ones. */
 extern void walspeed_load_add(WalspeedSkipWork *load, const WalspeedBulk *relation, bool truncated);
 
 /* Relations of fewer blocks than the result are to be logged, unless truncated. */
@@ -107,12 +112,18 @@ extern uint64 walspeed_skip_break_even(const WalspeedCostModel *model, const Wal
 /* The most that a trial of this load may log. */
 extern uint64 walspeed_skip_trial_blocks(const WalspeedSkipWork *load);
 
-/* Should this commit also try a sample of the other branch? If so, it is charged for. */
+/*
+ * Should this commit also try a sample of the other branch? If so, the model's
+ * credit is spent, and the caller must store it, or other commits would try too.
+ */
 extern bool walspeed_skip_claim_trial(WalspeedCostModel *model, const WalspeedSkipWork *load,
 									  uint64 threshold);
 
+/* The microseconds that one phase would take for these relations. */
 extern double walspeed_skip_predict(const WalspeedCostModel *model, WalspeedSkipPhase step,
 									const WalspeedBulk *bulk);
+
+/* Corrects the model by a commit's timings. A phase with no time is passed over. */
 extern void walspeed_skip_learn(WalspeedCostModel *model, const WalspeedOutcome *outcome);
 
 #endif							/* WALSPEED_SKIP_POLICY_H */

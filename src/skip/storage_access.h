@@ -16,7 +16,10 @@ typedef struct WalspeedPendingSync
 	bool		truncated;
 } WalspeedPendingSync;
 
-/* Only for use within smgrDoPendingSyncs(). The array is palloc'd. */
+/*
+ * Returns a palloc'd array. Call this only within smgrDoPendingSyncs(), which has
+ * checked that the list exists, and has taken out what the commit will drop.
+ */
 extern WalspeedPendingSync *walspeed_storage_pending_syncs(int *count);
 
 #endif							/* WALSPEED_STORAGE_ACCESS_H */

@@ -84,7 +84,7 @@ run(const Machine * machine, WalspeedBulk logged, WalspeedBulk synced, double no
 {
 	WalspeedOutcome outcome = {.done = {[WALSPEED_BRANCH_LOG] = logged,[WALSPEED_BRANCH_SYNC] = synced}};
 
-	for (int step = 0; step < WALSPEED_NUM_STEPS; step++)
+	for (int step = 0; step < WALSPEED_NUM_PHASES; step++)
 		outcome.step_us[step] = draw_factor(noise) *
 			walspeed_skip_predict(machine, step, step == WALSPEED_PHASE_LOG ? &logged : &synced);
 	return outcome;
@@ -95,7 +95,7 @@ total_us(WalspeedOutcome outcome)
 {
 	double		total = 0;
 
-	for (int step = 0; step < WALSPEED_NUM_STEPS; step++)
+	for (int step = 0; step < WALSPEED_NUM_PHASES; step++)
 		total += outcome.step_us[step];
 	return total;
 }
@@ -299,7 +299,7 @@ test_prediction_moves_to_a_timing_and_never_past_it(void **state)
 		bulk.buffered = draw(0, bulk.blocks);
 		outcome = run(&machine, bulk, bulk, 1);
 		walspeed_skip_learn(&model, &outcome);
-		for (int step = 0; step < WALSPEED_NUM_STEPS; step++)
+		for (int step = 0; step < WALSPEED_NUM_PHASES; step++)
 		{
 			double		before = walspeed_skip_predict(&old, step, &bulk);
 			double		after = walspeed_skip_predict(&model, step, &bulk);

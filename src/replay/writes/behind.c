@@ -35,9 +35,10 @@
 /* Pages of the last pass that are remembered, to see whether it was in vain. */
 #define SAMPLES 128
 
+/* All the statics are the cleaner's. One that is restarted begins afresh. */
 static WalspeedPage list[BEHIND_LIST];
 static int	listed;
-static int	done;
+static int	done;				/* of those listed */
 
 /* A pass begins after each "age" bytes of WAL, and takes pages as old as that. */
 static uint64 age = FIRST_AGE;
@@ -125,6 +126,7 @@ last_pass_was_in_vain(void)
 	return dirty * 4 > count;
 }
 
+/* Starts a new pass over the pool, unless too little has been replayed since the last. */
 static bool
 begin_pass(void)
 {
@@ -137,7 +139,11 @@ begin_pass(void)
 	if (now - pass_lsn < Max(age, (uint64) NBuffers * 64))
 		return false;
 
-	/* Start small, and write all that is due only once it is seen to pay. */
+	/*
+	 * Writing a page that changes again is a write more than stock makes. So
+	 * write only a sample until that pays, and if it does not, take older
+	 * pages.
+	 */
 	on_trial = sampled == 0 || last_pass_was_in_vain();
 	if (on_trial && sampled > 0)
 		age *= 2;
@@ -152,6 +158,7 @@ walspeed_write_behind(const WalspeedWriteHooks *hooks)
 {
 	int			step;
 
+	Assert(done <= listed && listed <= BEHIND_LIST);
 	if (done == listed)
 	{
 		if (next_buffer >= NBuffers && !begin_pass())

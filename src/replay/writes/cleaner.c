@@ -7,6 +7,17 @@
  * clock, writes the victims and puts their buffers on the freelist. When it falls
  * behind, redo finds the freelist empty and evicts for itself, as in stock.
  *
+ * So redo never waits for the cleaner to start or to catch up, and a cleaner that
+ * is late, missing or wrong about a page costs only time. The rest of this folder:
+ *
+ * prefault.c     faults in the memory of unused buffers
+ * behind.c       writes pages ahead of the checkpoint that ends recovery
+ * stale_files.c  has helpers close the files that redo has dropped
+ * data_sync.c    syncs the data directory beside redo, with data_sync_walk.c
+ *                and data_sync_policy.c
+ *
+ * pool/write.c does the writing. docs/internals/replay.md has the design.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -22,6 +33,7 @@
 #include "walspeed/replay/writes/prefault.h"
 #include "walspeed/seams.h"
 
+/* The most victims that are sorted and written together. */
 #define BATCH 256
 
 /* Free buffers hold no pages, so the reserve grows only when it has run out. */
@@ -36,9 +48,13 @@
 
 typedef struct Cleaner
 {
-	/* Wake it when fewer buffers than this are free. 0 while it is awake. */
+	/*
+	 * Redo wakes the cleaner when fewer buffers than this are free, and it is
+	 * 0 while the cleaner is awake. There is no barrier: if redo misses a new
+	 * value, it looks again when it takes its next buffer.
+	 */
 	pg_atomic_uint32 wake_below;
-	bool		write_behind;
+	bool		write_behind;	/* set by the startup process */
 } Cleaner;
 
 static Cleaner *cleaner;
@@ -87,6 +103,10 @@ walspeed_cleaner_buffer_taken(void)
 	}
 }
 
+/*
+ * Returns how many buffers to keep free: a quarter more each time that redo has had
+ * to write a victim itself. Here and below, the statics are the cleaner's own.
+ */
 static int
 reserve(void)
 {
@@ -99,7 +119,7 @@ reserve(void)
 	return Max(Min(buffers, NBuffers / 16), 2);
 }
 
-/* Returns whether it freed any. */
+/* Returns whether it freed any. A victim that is used meanwhile keeps its buffer. */
 static bool
 free_buffers(int wanted)
 {
@@ -116,7 +136,7 @@ free_buffers(int wanted)
 	return freed > 0;
 }
 
-/* Returns for how long to sleep. */
+/* Returns for how many milliseconds to sleep, or -1 for as long as nobody wakes us. */
 static long
 refill(int wanted)
 {
@@ -130,13 +150,16 @@ refill(int wanted)
 	if (++empty_turns < MAX_EMPTY_TURNS)
 		return 1;
 
-	/* The pages are pinned. Leave them until redo takes another buffer. */
+	/* All pages are pinned. Rather than spin, sleep until redo takes a buffer. */
 	empty_turns = 0;
 	pg_atomic_write_u32(&cleaner->wake_below, NBuffers);
 	return -1;
 }
 
-/* Pages age only as redo goes on. If we miss one of its ticks, the next will do. */
+/*
+ * Pages age only as redo goes on, so while it is idle we doze until
+ * walspeed_cleaner_tick() rouses us. If we miss one tick, the next will do.
+ */
 static long
 until_next_look_behind(void)
 {
@@ -156,6 +179,7 @@ walspeed_cleaner_begin(void)
 	walspeed_report_own_errors(&walspeed_replay_stats->report);
 }
 
+/* The most urgent work comes first: redo stalls without memory or free buffers. */
 long
 walspeed_cleaner_work(void)
 {
@@ -171,6 +195,7 @@ walspeed_cleaner_work(void)
 	if (cleaner->write_behind && walspeed_write_behind(&hooks))
 		return 0;
 
+	/* Nothing else reports our writes to pg_stat_io before we exit. */
 	pgstat_flush_io(true);
 	pg_atomic_write_u32(&cleaner->wake_below, Max(low_water, NBuffers - walspeed_prefault_due()));
 	return cleaner->write_behind ? until_next_look_behind() : -1;

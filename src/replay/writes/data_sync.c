@@ -26,11 +26,16 @@
 #include "walspeed/replay/writes/data_sync_walk.h"
 #include "walspeed/seams.h"
 
+/*
+ * The startup process moves the state from NOT_NEEDED to PENDING, once. Whoever
+ * syncs the relations moves it back, or on to FAILED. Only a restart leaves
+ * FAILED, since a second fsync could succeed although the data is lost.
+ */
 typedef enum SyncState
 {
-	SYNC_NOT_NEEDED,
-	SYNC_PENDING,
-	SYNC_FAILED,
+	SYNC_NOT_NEEDED,			/* there was no crash, or the sync is done */
+	SYNC_PENDING,				/* no checkpoint may begin */
+	SYNC_FAILED,				/* nor ever, until recovery has run again */
 } SyncState;
 
 typedef struct SyncShared
@@ -41,7 +46,11 @@ typedef struct SyncShared
 
 static SyncShared *shared;
 
-/* The postmaster's: the server is restarting, and had not finished the sync. */
+/*
+ * The postmaster's, inherited by the next startup process: the server is
+ * restarting, and had not finished the sync. We then sync first, as stock does.
+ * Otherwise a file that cannot be synced would restart the server for ever.
+ */
 static bool cut_short;
 
 static void
@@ -64,24 +73,34 @@ const WalspeedShmem walspeed_data_sync_shmem = {
 	.init = init_shmem,
 };
 
-/* Stands in for SyncDataDirectory(), unless it returns false. */
+/*
+ * For StartupXLOG(), after a crash and before it reads WAL. True: all that redo
+ * rests on is synced, and the rest is pending. False: we did nothing, and it must
+ * call SyncDataDirectory().
+ */
 bool
 walspeed_data_sync_begin(void)
 {
 	ProcNumber	checkpointer;
 
 	/*
-	 * Restoring a backup, pg_control will record steps that rest on its
-	 * files.
+	 * A restored backup cannot wait. pg_control will record progress before
+	 * any restartpoint, and that progress rests on the backup's files.
 	 */
 	if (!walspeed_replay_enabled || !enableFsync || !IsUnderPostmaster || cut_short ||
 		access(BACKUP_LABEL_FILE, F_OK) == 0)
 		return false;
 
+	Assert(pg_atomic_read_u32(&shared->state) == SYNC_NOT_NEEDED);
 	begin_startup_progress_phase();
 	walspeed_sync_for_redo(&shared->synced);
 
-	/* The barrier pairs with the one in walspeed_data_sync_finish(). */
+	/*
+	 * Pairs with the read of the state in walspeed_data_sync_finish():
+	 * whoever sees PENDING also sees all of "synced". A checkpointer that has
+	 * no latch yet will look when it enters its loop, or before its first
+	 * checkpoint.
+	 */
 	if (!WALSPEED_FAULT(NO_DATA_SYNC))
 		pg_atomic_write_membarrier_u32(&shared->state, WALSPEED_FAULT(DATA_SYNC_FAILS) ? SYNC_FAILED : SYNC_PENDING);
 	checkpointer = ProcGlobal->checkpointerProc;
@@ -90,6 +109,11 @@ walspeed_data_sync_begin(void)
 	return true;
 }
 
+/*
+ * Pairs with the read and the exchange in walspeed_data_sync_finish(). The kernel
+ * reports an error only once, so another process that is syncing too must learn
+ * of it from us.
+ */
 static void
 note_failure(void)
 {
@@ -97,17 +121,23 @@ note_failure(void)
 }
 
 /*
- * Syncs the relations, if that is still to do. Should two processes get here at
- * once, both do it, which is simpler than waiting and no slower.
+ * Syncs the relations, if that is still to do, and returns only if they are
+ * durable. The checkpointer calls this in its loop and before each checkpoint or
+ * restartpoint, and the startup process before a promotion that skips the
+ * checkpoint. Should both get here at once, both do it, which is simpler than
+ * waiting and no slower.
  */
 void
 walspeed_data_sync_finish(void)
 {
+	/* Pairs with the writes in walspeed_data_sync_begin() and note_failure(). */
 	uint32		seen = pg_atomic_read_membarrier_u32(&shared->state);
 
 	if (seen == SYNC_PENDING)
 	{
 		walspeed_sync_relations(&shared->synced, note_failure);
+
+		/* If anyone has noted a failure, this leaves it, and puts it in "seen". */
 		(void) pg_atomic_compare_exchange_u32(&shared->state, &seen, SYNC_NOT_NEEDED);
 	}
 

@@ -26,6 +26,7 @@ compare_ns(const void *a, const void *b)
 	return pg_cmp_s64(*(const int64 *) a, *(const int64 *) b);
 }
 
+/* The lower quartile: the slower calls were writing data, which syncfs must too. */
 int64
 walspeed_typical_fsync_ns(int64 *samples_ns)
 {

@@ -14,7 +14,10 @@
 /* Taken for one fsync until some have been timed. */
 #define WALSPEED_ASSUMED_FSYNC_NS 100000
 
-/* The cost of one more fsync, without the data that either way must write. Sorts the samples. */
+/*
+ * Returns the cost of one more fsync, without the data that either way must write.
+ * There must be WALSPEED_FSYNC_SAMPLES samples, and this sorts them.
+ */
 extern int64 walspeed_typical_fsync_ns(int64 *samples_ns);
 
 /* "unwritten_bytes" is an upper bound for the file system, or negative if there is none. */

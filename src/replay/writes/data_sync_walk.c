@@ -33,13 +33,18 @@
 #include "walspeed/replay/writes/data_sync_policy.h"
 #include "walspeed/replay/writes/data_sync_walk.h"
 
+/* The tree is walked up to three times, in this order. */
 typedef enum SyncPass
 {
-	PASS_COUNT,
+	PASS_COUNT,					/* count the files, for the policy */
 	PASS_START,					/* start write-back, and wait for nothing */
-	PASS_FINISH,
+	PASS_FINISH,				/* fsync each file and directory */
 } SyncPass;
 
+/*
+ * How a file system is being synced. CHEAPER may become SYNCFS, and that becomes
+ * DONE, or BY_FILE if the call fails. Those two are final.
+ */
 typedef enum SyncWay
 {
 	WAY_BY_FILE,
@@ -67,6 +72,7 @@ typedef struct Walk
 	void		(*on_failure) (void);
 } Walk;
 
+/* The relations, which are synced while redo runs. */
 static const char *const deferred_paths[] = {"./base", "./global", "./" PG_TBLSPC_DIR};
 
 static bool
@@ -97,7 +103,10 @@ report_unopened(Walk *walk, const char *path)
 		walk->on_failure();
 }
 
-/* The page cache's, on all file systems: the kernel has no public figure for one. */
+/*
+ * Returns what the page cache has yet to write, or -1. This covers all file
+ * systems, as the kernel has no public figure for one.
+ */
 static int64
 unwritten_bytes(void)
 {
@@ -134,6 +143,7 @@ add_file_system(Walk *walk, dev_t device, SyncWay way)
 	return fs;
 }
 
+/* The result lasts as long as the walk. A file system that is new to it gets its way here. */
 static FileSystem *
 find_file_system(Walk *walk, int fd)
 {
@@ -199,6 +209,7 @@ fsync_file(const Walk *walk, FileSystem *fs, int fd, const char *path, bool is_d
 	}
 }
 
+/* Does the current pass's work for one file or directory. */
 static void
 visit(Walk *walk, FileSystem *fs, const char *path, bool is_directory)
 {
@@ -210,7 +221,7 @@ visit(Walk *walk, FileSystem *fs, const char *path, bool is_directory)
 		return;
 	if (AmCheckpointerProcess())
 	{
-		/* Redo waits for these when it drops files. */
+		/* Redo waits for these when it drops files, and would stall until we end. */
 		AbsorbSyncRequests();
 		if (ProcSignalBarrierPending)
 			ProcessProcSignalBarrier();
@@ -280,6 +291,7 @@ walk_tree(Walk *walk, const char *path)
 	visit(walk, fs, path, true);
 }
 
+/* Has syncfs covered everything? What we could not examine may lie elsewhere. */
 static bool
 all_done(const Walk *walk)
 {
@@ -313,7 +325,7 @@ walspeed_sync_for_redo(WalspeedSyncedDevices *synced)
 
 	sync_trees(&walk, &top, 1);
 
-	/* It lies among the relations. */
+	/* pg_control is in global/, which is deferred, but redo starts where it says. */
 	control = OpenTransientFile(XLOG_CONTROL_FILE, O_RDONLY);
 	if (control < 0)
 		report_unopened(&walk, XLOG_CONTROL_FILE);

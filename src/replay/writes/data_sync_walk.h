@@ -16,10 +16,16 @@ typedef struct WalspeedSyncedDevices
 	bool		syncfs_failed;	/* on any file system */
 } WalspeedSyncedDevices;
 
-/* Syncs pg_wal, pg_control and the small directories. Failures are logged. */
+/*
+ * For the startup process, before redo. Syncs pg_wal, pg_control and the small
+ * directories, and fills in "synced". Failures are only logged, as in stock.
+ */
 extern void walspeed_sync_for_redo(WalspeedSyncedDevices *synced);
 
-/* Syncs the rest. What cannot be read or synced is logged, and "on_failure" is called first. */
+/*
+ * Syncs the rest, given the result of the above. Redo may create and drop files
+ * meanwhile. What cannot be read or synced is logged, and "on_failure" is called.
+ */
 extern void walspeed_sync_relations(const WalspeedSyncedDevices *synced, void (*on_failure) (void));
 
 #endif							/* WALSPEED_REPLAY_DATA_SYNC_WALK_H */

@@ -22,8 +22,9 @@
 /* Each failure may have cost a compaction of memory. */
 #define MAX_COLLAPSE_FAILURES 4
 
+/* These are the cleaner's. */
 static char *next;				/* the first byte that has not been seen to */
-static int	collapses_to_fail;
+static int	collapses_to_fail;	/* before we stop asking for huge pages */
 
 static char *
 pool_end(void)
@@ -31,6 +32,7 @@ pool_end(void)
 	return (char *) TYPEALIGN_DOWN(WALSPEED_HUGE_PAGE, BufferBlocks + (Size) NBuffers * BLCKSZ);
 }
 
+/* Changes no contents. If even small pages are refused, redo takes its own faults. */
 static void
 fault_in(char *start)
 {
@@ -45,7 +47,6 @@ fault_in(char *start)
 		next = pool_end();
 }
 
-/* Does one step, given the number of buffers in use. False if none is due. */
 bool
 walspeed_prefault(int used)
 {
@@ -66,10 +67,10 @@ walspeed_prefault(int used)
 	return true;
 }
 
-/* The number of buffers in use at which more is due; all of them, if never. */
 int
 walspeed_prefault_due(void)
 {
+	Assert(next != NULL);
 	if (next >= pool_end())
 		return NBuffers;
 	return (next - LEAD * 3 / 4 - BufferBlocks) / BLCKSZ;
