@@ -16,17 +16,18 @@ from rigs.replaycut import BACKLOG, ReplayTrial
 from rigs.replayer import Replayer
 from rigs.workload import MIXED, Client
 from rigs.write_paths import WRITE_PATHS
+from support.injection import InjectionPoints
 from support.modes import (
     ASYNC,
     DIRECT,
     HELPED,
     HINT,
-    MOST_ATTEMPTS,
     NO_IMAGES,
     URING,
     Mode,
     assert_harm_unless_none,
     chance,
+    cuts,
 )
 from support.servers import make_synchronous, wait_until
 from support.views import replay_view
@@ -86,8 +87,10 @@ def with_fault(fault):
     return NO_BGWRITER | {"walspeed.debug_fault": fault}
 
 
-def attempts(fault):
-    return range(1 if fault == "none" else MOST_ATTEMPTS)
+@pytest.fixture
+def only_the_cleaner_evicts(work):
+    """These settings make redo wait for a free buffer. Its own writes would hide the cleaner's."""
+    return InjectionPoints(work, "redo-waits-for-cleaner").settings
 
 
 def assert_sync_was_deferred(log, method_set):
@@ -138,17 +141,20 @@ def test_cuts_during_recovery(make_replay_trial, tally, mode, fs, layout, laps):
 
     method = MODES[mode].settings.get("recovery_init_sync_method", "syncfs")
     assert_sync_was_deferred(trial.cluster.log_text(), method)
-    cuts = {name: count for name, count in trial.counts.items() if re.match("cuts|recov", name)}
+    counts = {name: count for name, count in trial.counts.items() if re.match("cuts|recov", name)}
     acknowledged = len(trial.workload.ledger.committed)
-    tally("power cuts in replay, nothing lost", {"acknowledged commits": acknowledged, **cuts})
+    tally("power cuts in replay, nothing lost", {"acknowledged commits": acknowledged, **counts})
 
 
 @pytest.mark.parametrize("fault", ["none", "no_wal_sync"])
 @pytest.mark.parametrize("sync", ["unset", long("syncfs"), long("fsync")])
-def test_wal_is_durable_before_redo_writes_a_page(make_replay_trial, sync, fault):
-    trial = make_replay_trial(with_fault(fault) | DIRECT, apart=True, sync=sync)
+def test_wal_is_durable_before_redo_writes_a_page(
+    make_replay_trial, only_the_cleaner_evicts, sync, fault
+):
+    settings = with_fault(fault) | DIRECT | only_the_cleaner_evicts
+    trial = make_replay_trial(settings, apart=True, sync=sync)
     with harm_unless_none(fault, "a page is ahead of WAL"):
-        for _ in attempts(fault):
+        for _ in cuts(fault):
             trial.kill_with_nothing_synced()
             trial.cut_in_redo()
             trial.finish()
@@ -171,7 +177,7 @@ def test_files_that_redo_leaves_alone_are_synced(make_replay_trial, sync, fault)
         trial.cluster.sql(f"ALTER {relation} SET TABLESPACE pg_default")
     trial.cluster.sql("CREATE EXTENSION pg_buffercache; CHECKPOINT")
     with harm_unless_none(fault, "balances disagree"):
-        for _ in attempts(fault):
+        for _ in cuts(fault):
             transfer(trial, 50)
             trial.cluster.sql("SELECT pg_buffercache_evict_all()")
             trial.cluster.kill()
@@ -199,7 +205,9 @@ def lone_page(tmp_path_factory):
 
 @pytest.mark.parametrize("fault", ["none", "no_sync_request"])
 @pytest.mark.parametrize("io", [long({}), DIRECT], ids=["buffered", "direct"])
-def test_a_restartpoint_syncs_what_the_cleaner_wrote(work, make_simdisk, lone_page, io, fault):
+def test_a_restartpoint_syncs_what_the_cleaner_wrote(
+    work, make_simdisk, lone_page, only_the_cleaner_evicts, io, fault
+):
     """One page has a disk to itself, since any other writer or flush would cover for the cleaner.
 
     The end of recovery will not do, as it syncs each database's directory and so flushes the disk.
@@ -217,7 +225,7 @@ def test_a_restartpoint_syncs_what_the_cleaner_wrote(work, make_simdisk, lone_pa
             tablespace.symlink_to(disk.path / name)
             disk.sync()
 
-            replayer.to_end(common | READ_FIRST | io | with_fault(fault))
+            replayer.to_end(common | READ_FIRST | io | with_fault(fault) | only_the_cleaner_evicts)
             assert "restartpoint complete" in replayer.log()
             disk.cut(int(name))
             disk.restore()
@@ -323,16 +331,12 @@ def test_crashes_of_a_standby(make_pair, tally, mode, fs, origin, crashes):
         ("killed", "stale_min_recovery_point"),
     ],
 )
-def test_the_cleaner_advances_min_recovery_point(make_pair, origin, fault):
-    """Commits come one by one, so that the cleaner keeps up and no other process covers for it."""
-    trial = make_pair(with_fault(fault), origin)
+def test_the_cleaner_advances_min_recovery_point(make_pair, only_the_cleaner_evicts, origin, fault):
+    trial = make_pair(with_fault(fault) | only_the_cleaner_evicts, origin)
     standby, primary = trial.cluster, trial.workload.cluster
     make_synchronous(primary)
     primary.sql("ALTER ROLE ALL SET synchronous_commit = remote_apply")
-    for _ in attempts(fault):
-        transfer(trial, 300)
-        if datadir.pages_ahead_of_min_recovery_point(standby):
-            break
+    transfer(trial, 300)
     standby.freeze()
     datadir.write_back(datadir.relation_files(standby))
     trial.cut_now()

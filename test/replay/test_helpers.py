@@ -9,6 +9,7 @@ import pytest
 from rigs.datadir import differences
 from rigs.history import SEGMENT
 from rigs.replayer import children, totals
+from support.injection import InjectionPoints
 from support.modes import ASYNC, HAS_DECODER, long
 from support.processes import latch_timeout_ms, pid_of, stop_if_idle
 from support.servers import wait_until
@@ -104,6 +105,28 @@ def test_redo_does_not_wait_for_a_decoder_that_is_stuck(held, finish_as_stock):
     replayer.wait(lambda: "redo done" in replayer.log())
     os.kill(pid, signal.SIGCONT)
     finish_as_stock(replayer)
+
+
+@needs_decoder
+def test_records_of_a_grant_that_redo_gave_up_are_skipped(work, held, finish_as_stock):
+    """The decoder hands them over when redo has long since read and applied them itself."""
+    points = InjectionPoints(work, "decoder-took-grant")
+    replayer = held(ASYNC | points.settings)
+    pid = pid_of(replayer.cluster, DECODER)
+
+    def is_idle():
+        return latch_timeout_ms(pid) == -1
+
+    wait_until(lambda: points.reached("decoder-took-grant") or is_idle(), "the decoder has begun")
+    replayer.release(1)
+    points.wait_until_reached("decoder-took-grant")
+    replayer.wait_until_held()
+
+    points.attach("redo-waits-for-decoder")
+    points.detach("decoder-took-grant")
+    wait_until(is_idle, "the decoder has finished that grant")
+    finish_as_stock(replayer)
+    assert totals(replayer.log())["decoded_ahead"] > 0
 
 
 @pytest.mark.parametrize("setting", [{}, long({"io_workers": 3})], ids=["unset", "set"])

@@ -5,7 +5,8 @@ import pytest
 from rigs import history
 from rigs.datadir import differences
 from rigs.history import run_single_user
-from support.modes import ASYNC, NO_IMAGES, assert_harm_unless_none, with_fault
+from support.injection import InjectionPoints
+from support.modes import ASYNC, NO_HELPERS, NO_IMAGES, with_fault
 
 FILL = "INSERT INTO t SELECT {}, repeat('f', 1000) FROM generate_series(1, 7000)"
 CREATE = "CREATE TABLE t (round int, filler char(1000) STORAGE PLAIN)"
@@ -45,29 +46,34 @@ def copy_the_template(cluster, _notes):
 
 
 @pytest.fixture
-def compare(once, make_replayer):
-    def run(prepare, script, start, fault):
+def compare(once, work, make_replayer):
+    """The injection point decides the race, so one replay shows whether there is harm."""
+
+    def run(prepare, script, start, point, settings):
         recorded = once(
             script.__name__, lambda path: history.record(path, prepare, script, NO_IMAGES)
         )
         stock = make_replayer(recorded, start, build="stock")
         stock.to_end()
 
-        def attempt():
-            replayer = make_replayer(recorded, start)
-            replayer.to_end(ASYNC | with_fault(fault))
-            return differences(stock.snapshot(), replayer.snapshot())
-
-        assert_harm_unless_none(fault, attempt)
+        points = InjectionPoints(work, point)
+        replayer = make_replayer(recorded, start)
+        replayer.to_end(ASYNC | points.settings | settings)
+        return differences(stock.snapshot(), replayer.snapshot())
 
     return run
 
 
 @pytest.mark.parametrize("fault", ["none", "stale_files"])
 def test_the_cleaner_writes_to_the_new_file(compare, fault):
-    compare(create_table, reuse_a_relfilenumber, "crash", fault)
+    point = "redo-waits-for-cleaner"
+    harm = compare(create_table, reuse_a_relfilenumber, "crash", point, with_fault(fault))
+    assert bool(harm) == (fault != "none"), harm
 
 
 @pytest.mark.parametrize("fault", ["none", "no_read_barrier"])
 def test_no_page_is_read_from_a_database_that_will_be_copied_again(compare, fault):
-    compare(create_template, copy_the_template, "rerun", fault)
+    """A decoder that is late would keep the later records out of the window."""
+    point, settings = "read-ahead-finishes-at-once", with_fault(fault) | NO_HELPERS
+    harm = compare(create_template, copy_the_template, "rerun", point, settings)
+    assert bool(harm) == (fault != "none"), harm

@@ -23,9 +23,12 @@ HAS_DECODER = usable_processors() > 1
 DECODED = "decoded_ahead" if HAS_DECODER else ""
 HELPED = f"{DECODED} buffers_freed written_by_cleaner"
 
-# A fault shows in an attempt or two, or in several if the helpers get little time on a processor.
 # The limit is only for a test that has gone blind.
 MOST_ATTEMPTS = 60
+
+# A power cut may spare what a fault has left unflushed, but the first cut nearly always loses it.
+# A run without the fault gets several, so that a broken protection cannot pass by such luck.
+CUTS_WITHOUT_FAULT = 3
 
 
 class Mode(NamedTuple):
@@ -87,9 +90,15 @@ def with_fault(fault):
     return {"walspeed.debug_fault": fault}
 
 
+def cuts(fault):
+    """The attempts of a test whose harm depends on what a power cut happens to lose."""
+    return range(CUTS_WITHOUT_FAULT if fault == "none" else MOST_ATTEMPTS)
+
+
 def assert_harm_unless_none(fault, attempt):
-    """attempt() returns the harm done, if any."""
+    """attempt() cuts the power, and returns the harm done, if any."""
     if fault == "none":
-        assert not attempt()
+        for _ in cuts(fault):
+            assert not attempt()
     else:
-        assert any(attempt() for _ in range(MOST_ATTEMPTS)), f"{fault} went unnoticed"
+        assert any(attempt() for _ in cuts(fault)), f"{fault} went unnoticed"

@@ -16,6 +16,7 @@
 #include "catalog/pg_class.h"
 #include "storage/aio_internal.h"
 #include "storage/bufmgr.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/replay/reads/async.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/seams.h"
@@ -60,9 +61,14 @@ walspeed_async_start(SMgrRelation file, ForkNumber fork, BlockNumber block, Buff
 	in_flight = StartReadBuffer(&read->operation, &read->buffer, block, WALSPEED_READ_QUIETLY);
 	ReleaseBuffer(read->buffer);
 	*buffer = read->buffer;
-	if (in_flight)
-		started++;
-	return in_flight;
+	if (!in_flight)
+		return false;
+	started++;
+
+	/* This lets a test be sure that the read comes before the next record. */
+	if (WALSPEED_INJECTED("read-ahead-finishes-at-once"))
+		pgaio_wref_wait(&read->operation.io_wref);
+	return true;
 }
 
 /* The operation's file may be gone by now, so this must not look at it. */

@@ -16,8 +16,10 @@
 #include "storage/smgr.h"
 #include "utils/memutils.h"
 #include "walspeed/core/faults.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/pool/guess.h"
+#include "walspeed/pool/pool.h"
 #include "walspeed/replay/reads/async.h"
 #include "walspeed/replay/reads/dense_policy.h"
 #include "walspeed/replay/reads/depth.h"
@@ -143,6 +145,32 @@ exists(SMgrRelation file, const DecodedBkpBlock *block)
 	return smgrexists(file, block->forknum) && block->blkno < smgrnblocks(file, block->forknum);
 }
 
+#ifdef USE_INJECTION_POINTS
+static bool
+cleaner_is_behind(void)
+{
+	/* This wakes it again, in case it has given up on pinned pages. */
+	walspeed_cleaner_buffer_taken();
+
+	/* That is below the level at which it refills, or we would wait for ever. */
+	return walspeed_pool_free_count() < Min(NBuffers / 32, 64);
+}
+#endif
+
+/*
+ * The startup process calls this whenever it has brought a page into the
+ * pool, for redo or ahead of it.
+ *
+ * Redo never waits for the cleaner, so which of them writes a given page is a
+ * race. A test of the cleaner's writes settles it with the injection point.
+ */
+void
+walspeed_reads_buffer_taken(void)
+{
+	walspeed_cleaner_buffer_taken();
+	WALSPEED_INJECTION_WAIT("redo-waits-for-cleaner", cleaner_is_behind());
+}
+
 /* Returns whether a read was started. */
 static bool
 start_read(WalspeedSlot *slot, const DecodedBkpBlock *block, Buffer *entry)
@@ -167,7 +195,7 @@ start_read(WalspeedSlot *slot, const DecodedBkpBlock *block, Buffer *entry)
 			return false;
 		slot->async_reads++;
 		walspeed_replay_count(WALSPEED_REPLAY_ASYNC_READS, 1);
-		walspeed_cleaner_buffer_taken();
+		walspeed_reads_buffer_taken();
 	}
 	outstanding++;
 	unreported.prefetch++;

@@ -26,6 +26,7 @@ extern bool walspeed_reads_want_more(void);
 extern bool walspeed_reads_are_full(void);
 extern bool walspeed_reads_will_overwrite(const RelFileLocator *file, ForkNumber fork,
 										  BlockNumber block);
+extern void walspeed_reads_buffer_taken(void);
 extern void walspeed_reads_report(int wal_distance);
 
 #endif							/* WALSPEED_REPLAY_READS_H */

@@ -17,6 +17,7 @@
 #include "access/xlog_internal.h"
 #include "storage/fd.h"
 #include "walspeed/core/helpers.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/shmem.h"
 #include "walspeed/os/futex.h"
@@ -236,7 +237,11 @@ walspeed_decoder_work(void)
 		XLogReaderSetDecodeBuffer(reader, walspeed_decoder->buffer, WALSPEED_DECODER_BUFFER_SIZE);
 	}
 	if (open_file(&grant))
+	{
+		/* Redo may give up this grant, and be far past it when we go on. */
+		WALSPEED_INJECTION_POINT("decoder-took-grant");
 		publish(decode(&grant, number));
+	}
 	if (file.fd >= 0)
 		close(file.fd);
 

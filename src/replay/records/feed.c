@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 
 #include "walspeed/core/helpers.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/futex.h"
 #include "walspeed/replay/records/feed.h"
@@ -148,6 +149,7 @@ wait_for_decoder(void)
 	int64		left_ns = PATIENCE_NS;
 
 	publish_released();
+	WALSPEED_INJECTION_WAIT("redo-waits-for-decoder", !poll_decoder() && walspeed_feed_on);
 	for (; left_ns > 0; left_ns = deadline_ns - walspeed_now_ns())
 	{
 		pg_atomic_write_membarrier_u32(&walspeed_decoder->starving, 1);

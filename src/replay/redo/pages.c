@@ -10,9 +10,9 @@
 #include "walspeed/os/clock.h"
 #include "walspeed/pool/guess.h"
 #include "walspeed/replay/reads/depth.h"
+#include "walspeed/replay/reads/reads.h"
 #include "walspeed/replay/redo/extend.h"
 #include "walspeed/replay/stats.h"
-#include "walspeed/replay/writes/cleaner.h"
 #include "walspeed/seams.h"
 
 /* When redo began to read the page that it is missing, or 0. */
@@ -68,5 +68,5 @@ walspeed_redo_loaded(const RelFileLocator *file, ForkNumber fork, BlockNumber bl
 	*walspeed_guess_entry(file, fork, block) = buffer;
 	if (read_start_ns != 0)
 		walspeed_depth_waited(read_start_ns);
-	walspeed_cleaner_buffer_taken();
+	walspeed_reads_buffer_taken();
 }
