@@ -3,6 +3,10 @@
  * progress.c
  *	  Logs how far recovery has come.
  *
+ * PostgreSQL's own progress message gives a position but no end, so nobody can
+ * tell from it how long recovery will take. Ours adds a percentage and the time
+ * left wherever the end is known. Nothing but the log depends on this file.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -22,8 +26,11 @@
 
 #define MB (1024.0 * 1024.0)
 
+/* The startup process's: where 0% is, and when redo began. */
 static XLogRecPtr start_lsn;
 static int64 start_ns;
+
+/* The rate is measured from the last time that a message was due. */
 static XLogRecPtr logged_lsn;
 static int64 logged_ns;
 
@@ -48,7 +55,10 @@ page_is_written(XLogRecPtr page)
 	return written;
 }
 
-/* Only an estimate: the records are not checked. */
+/*
+ * Estimates where the WAL in pg_wal ends, from page headers alone. It does
+ * not grow during crash recovery, so one search is enough.
+ */
 static XLogRecPtr
 end_of_local_wal(XLogRecPtr from)
 {
@@ -82,6 +92,7 @@ destination(XLogRecPtr lsn)
 	return end;
 }
 
+/* replay.c calls this with the start of the first record. */
 void
 walspeed_progress_begin(XLogRecPtr lsn)
 {
@@ -89,6 +100,10 @@ walspeed_progress_begin(XLogRecPtr lsn)
 	start_ns = logged_ns = walspeed_now_ns();
 }
 
+/*
+ * replay.c calls this at each tick. It logs as often as
+ * log_startup_progress_interval says.
+ */
 void
 walspeed_progress_tick(int64 now_ns, XLogRecPtr lsn)
 {
@@ -119,6 +134,7 @@ walspeed_progress_tick(int64 now_ns, XLogRecPtr lsn)
 					   LSN_FORMAT_ARGS(lsn), rate / MB));
 }
 
+/* replay.c calls this last, so that the totals include the final writes. */
 void
 walspeed_progress_end(void)
 {

@@ -3,23 +3,28 @@
  * replay.c
  *	  Starts and ends faster replay.
  *
- * PostgreSQL's own loop still decides whether to apply a record, applies it with
- * its own redo routines, and publishes the position. The rest is here:
+ * PostgreSQL's own loop still decides whether to apply a record, applies it
+ * with its own redo routines, and publishes the position. Everything in this
+ * directory only prepares for that loop, so that it seldom waits for WAL to be
+ * decoded, for a page to be read or for a buffer to be written.
+ * docs/internals/replay.md has the design.
  *
- * window.c      the records ahead of redo, in place of PostgreSQL's prefetcher
- * wal_file.c    large reads of WAL
- * decoder.c     a helper that decodes WAL; feed.c takes its records
- * reads.c       which pages to read ahead; async.c reads them; depth.c, how many
- * dense_policy.c  when to hint a page's neighbours too
- * warm.h        the processor's cache
- * pages.c       finding a page's buffer; extend.c grows files
- * cleaner.c     a helper that keeps buffers free; prefault.c readies new ones
- * behind.c      writing ahead of the final checkpoint
- * data_sync.c   syncing the data directory beside redo
- * fetch.c       restoring segments from the archive ahead
- * progress.c    the log
+ *	replay.c	begins and ends it all, and runs the periodic work
+ *	progress.c	logs how far recovery has come
+ *	records/	the records ahead of redo; start at window.c
+ *	redo/		what redo calls to get a page; start at pages.c
+ *	reads/		reads pages ahead of redo; start at reads.c
+ *	writes/		keeps buffers free, and syncs files; start at cleaner.c
+ *	archive/	restores segments ahead; start at fetch.c
+ *	state.c		whether replay is under way, and who takes part
+ *	stats.c		the counters
  *
- * docs/replay.md has the design.
+ * records/ and redo/ use reads/, which uses writes/. archive/ uses none of
+ * them. Any file may use state.c and stats.c, and none uses this one.
+ *
+ * Outside writes/, and unless a comment says otherwise, a function runs in the
+ * startup process, and a static variable belongs to that process. It replays
+ * only once, so most of them are never reset.
  *
  *-------------------------------------------------------------------------
  */
@@ -47,14 +52,20 @@
 #include "walspeed/replay/writes/data_sync.h"
 #include "walspeed/seams.h"
 
-/* How many decoders there may be, and how many cleaners. */
+/*
+ * The postmaster asks how many slots to keep for decoders, and how many for
+ * cleaners.
+ */
 int
 walspeed_replay_helpers_of_a_kind(void)
 {
 	return walspeed_replay_enabled ? 1 : 0;
 }
 
-/* Returns the outcome, in words for the log. */
+/*
+ * Asks for the helpers without waiting for them. Returns the outcome, in
+ * words for the log.
+ */
 static const char *
 summon_helpers(void)
 {
@@ -95,7 +106,11 @@ describe_reads(void)
 	}
 }
 
-/* Runs every few hundred records, and after each wait for WAL. */
+/*
+ * The window runs this between records. A standby that keeps up comes here
+ * after nearly every record, so each part must be cheap when it has nothing
+ * to do.
+ */
 static void
 tick(int64 now_ns, XLogRecPtr lsn)
 {
@@ -111,7 +126,11 @@ tick(int64 now_ns, XLogRecPtr lsn)
 	walspeed_progress_tick(now_ns, lsn);
 }
 
-/* The first record, which starts at "lsn", has been read. */
+/*
+ * PerformWalRecovery() calls this before the redo loop, having read the first
+ * record, which starts at "lsn". If there is no record to apply, it calls
+ * neither this nor walspeed_replay_end().
+ */
 void
 walspeed_replay_begin(XLogRecPtr lsn)
 {
@@ -134,7 +153,11 @@ walspeed_replay_begin(XLogRecPtr lsn)
 	ereport(LOG, errmsg("walspeed: replay on: %s; %s", describe_reads(), helpers));
 }
 
-/* Will recovery now end, and wait for a checkpoint? */
+/*
+ * Will recovery now end, and wait for a checkpoint? Only then does it pay to
+ * write all dirty pages first. A promotion does not wait for its checkpoint,
+ * and the writes would delay it.
+ */
 static bool
 checkpoint_follows(bool reached_target)
 {
@@ -145,12 +168,21 @@ checkpoint_follows(bool reached_target)
 		(reachedConsistency && recoveryTarget == RECOVERY_TARGET_UNSET && !PromoteIsTriggered());
 }
 
-/* No more records will be applied. */
+/*
+ * PerformWalRecovery() calls this after the redo loop. Afterwards no read
+ * ahead is in flight and no fetch is under way. The helpers have been told to
+ * exit, but may not have done so yet.
+ */
 void
 walspeed_replay_end(bool reached_target)
 {
 	if (!walspeed_running_window)
 		return;
+
+	/*
+	 * The window can report only while it runs, and holds reads until it is
+	 * cleared.
+	 */
 	walspeed_window_clear();
 	walspeed_window_report();
 	walspeed_replay_state_set(false);
@@ -167,9 +199,14 @@ walspeed_replay_end(bool reached_target)
 }
 
 /*
- * A process that writes a page during crash recovery finds minRecoveryPoint
- * unset, and stock concludes that it will stay so. But a standby that was a
- * primary goes on to archive recovery, where each write must advance it.
+ * UpdateMinRecoveryPoint() asks this in any process that writes a page and
+ * finds minRecoveryPoint unset, as it is during crash recovery.
+ *
+ * Stock concludes that it will stay unset, and that process never looks
+ * again. But a standby that was a primary goes on to archive recovery, where
+ * each write must advance it. Otherwise, after a crash, the standby could
+ * open for queries while some pages are ahead of the WAL that it has
+ * replayed.
  */
 bool
 walspeed_min_recovery_point_may_be_set(void)

@@ -25,6 +25,7 @@ typedef struct ReplayState
 	pg_atomic_uint32 io_workers;	/* a request to the postmaster */
 } ReplayState;
 
+/* Each process has its own copy of these two. */
 bool		walspeed_running_window;
 bool		walspeed_applying_records;
 

@@ -31,6 +31,7 @@ const char *const walspeed_replay_counter_names[WALSPEED_NUM_REPLAY_COUNTERS] = 
 	[WALSPEED_REPLAY_SEGMENTS_FETCHED_AHEAD] = "segments_fetched_ahead",
 };
 
+/* Returns the constant that the view shows for the method. */
 const char *
 walspeed_read_method_name(WalspeedReadMethod method)
 {
@@ -57,7 +58,10 @@ const WalspeedShmem walspeed_replay_stats_shmem = {
 	.init = init_shmem,
 };
 
-/* All counters, as name=value pairs. */
+/*
+ * Returns all counters as name=value pairs for the log, in the current memory
+ * context.
+ */
 char *
 walspeed_replay_stats_describe(void)
 {

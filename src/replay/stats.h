@@ -12,6 +12,10 @@
 #include "walspeed/core/report.h"
 #include "walspeed/core/shmem.h"
 
+/*
+ * Each is a column of pg_stat_walspeed_replay, which docs/monitoring.md
+ * explains.
+ */
 typedef enum WalspeedReplayCounter
 {
 	WALSPEED_REPLAY_RECORDS,
@@ -33,11 +37,12 @@ typedef enum WalspeedReplayCounter
 	WALSPEED_NUM_REPLAY_COUNTERS,
 } WalspeedReplayCounter;
 
+/* How pages are read ahead of redo. */
 typedef enum WalspeedReadMethod
 {
 	WALSPEED_READ_NONE,
-	WALSPEED_READ_HINT,
-	WALSPEED_READ_ASYNC,
+	WALSPEED_READ_HINT,			/* into the kernel's cache */
+	WALSPEED_READ_ASYNC,		/* into shared buffers */
 } WalspeedReadMethod;
 
 /*
@@ -64,6 +69,10 @@ extern const WalspeedShmem walspeed_replay_stats_shmem;
 extern const char *walspeed_read_method_name(WalspeedReadMethod method);
 extern char *walspeed_replay_stats_describe(void);
 
+/*
+ * Returns the total since shared memory was created. A reset of the view does
+ * not lower it.
+ */
 static inline uint64
 walspeed_replay_counted(WalspeedReplayCounter counter)
 {

@@ -29,12 +29,18 @@ typedef struct Read
 	Buffer		buffer;
 } Read;
 
-/* The I/O writes its result here, so a slot is reused only after its wait. */
+/*
+ * The startup process's queue of reads. The I/O writes its result here, so an
+ * element is reused only after its wait.
+ */
 static Read reads[MAX_READS];
 static uint64 started;
 static uint64 finished;
 
-/* Reads in flight pin buffers, and queries need some too. */
+/*
+ * Returns how many reads may be in flight. Each pins a buffer, and queries
+ * need some too.
+ */
 int
 walspeed_async_capacity(void)
 {
@@ -42,8 +48,12 @@ walspeed_async_capacity(void)
 }
 
 /*
- * The block must exist: in recovery, a read past the end creates segments.
- * Returns whether a read was started, which the caller must finish in turn.
+ * reads.c calls this to start a read. The block must exist, because in
+ * recovery a read past the end creates segments.
+ *
+ * *buffer is set to the page's buffer, which is not pinned and so only a
+ * guess. Returns false if the page needed no read. After true, the caller
+ * owes one call of walspeed_async_finish_oldest().
  */
 bool
 walspeed_async_start(SMgrRelation file, ForkNumber fork, BlockNumber block, Buffer *buffer)
@@ -71,7 +81,10 @@ walspeed_async_start(SMgrRelation file, ForkNumber fork, BlockNumber block, Buff
 	return true;
 }
 
-/* The operation's file may be gone by now, so this must not look at it. */
+/*
+ * Waits for the oldest read. Its relation may have been dropped meanwhile, so
+ * this must not look at the file, as WaitReadBuffers() would.
+ */
 void
 walspeed_async_finish_oldest(void)
 {
@@ -86,8 +99,9 @@ walspeed_async_finish_oldest(void)
 }
 
 /*
- * AIO's completion callbacks run in any process, and md.c's gets no flags from
- * the buffer manager. It finds them in the data of the callback before it.
+ * md.c's completion callback asks this, in whichever process completes a
+ * read, before it logs a failure. It gets no flags from the buffer manager,
+ * so we find them in the data of the callback before it.
  */
 bool
 walspeed_read_is_quiet(PgAioHandle *handle)

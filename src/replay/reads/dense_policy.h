@@ -23,7 +23,10 @@ typedef struct WalspeedDensity
 	}			groups[WALSPEED_DENSE_GROUPS];
 } WalspeedDensity;
 
-/* "file" is a hash of the fork. Returns whether to read the block's whole group. */
+/*
+ * reads.c calls this for a page that it is about to hint. "file" is a hash of
+ * the fork. Returns whether to hint the block's whole group instead.
+ */
 extern bool walspeed_density_miss(WalspeedDensity *density, uint32 file, uint32 block);
 
 #endif							/* WALSPEED_REPLAY_DENSE_POLICY_H */

@@ -3,7 +3,13 @@
  * depth.c
  *	  How, and how deep, replay reads ahead at present.
  *
- * Applies the settings, and gives depth_policy.c its measurements.
+ * The depth is the number of reads that may be started for records that are not
+ * yet applied. Too few leave redo waiting for the disk. Too many waste system
+ * calls on cached pages, and take the disk from a standby's queries.
+ *
+ * This file applies the settings and measures how long redo waits, one sample
+ * at a time. depth_policy.c turns each sample into a depth. All state here is
+ * the startup process's.
  *
  *-------------------------------------------------------------------------
  */
@@ -41,10 +47,16 @@
 WalspeedDepth walspeed_depth;
 
 static WalspeedDepthPolicy policy;
+
+/* The present sample. The rest of it is in walspeed_depth. */
 static int64 sample_start_ns;
 static int64 stall_ns;
 static int64 stalls;
 
+/*
+ * Direct I/O bypasses the kernel's cache, so hints are useless there.
+ * Otherwise they are the cheaper way, and the default.
+ */
 static WalspeedReadMethod
 choose_method(void)
 {
@@ -92,7 +104,10 @@ request_io_workers(int wanted)
 	SendPostmasterSignal(PMSIGNAL_BACKGROUND_WORKER_CHANGE);
 }
 
-/* Runs in the postmaster, which must not trust shared memory. */
+/*
+ * The postmaster asks this in place of reading io_workers. It must not trust
+ * shared memory, so the request is kept within bounds.
+ */
 int
 walspeed_io_workers(void)
 {
@@ -103,6 +118,7 @@ walspeed_io_workers(void)
 	return Min(wanted, MAX_IO_WORKERS);
 }
 
+/* Puts the decision into effect, and shows it in the view. */
 static void
 publish(void)
 {
@@ -129,6 +145,7 @@ start_sample(int64 now_ns)
 	walspeed_depth.limited = false;
 }
 
+/* replay.c calls this before the window examines any record. */
 void
 walspeed_depth_begin(void)
 {
@@ -136,6 +153,11 @@ walspeed_depth_begin(void)
 	walspeed_depth_tick(sample_start_ns);
 }
 
+/*
+ * Takes up changed settings, and decides anew if the sample is complete. Any
+ * time will do, even within a record, since reads that have started are not
+ * affected.
+ */
 void
 walspeed_depth_tick(int64 now_ns)
 {
@@ -161,7 +183,10 @@ walspeed_depth_tick(int64 now_ns)
 	publish();
 }
 
-/* Being preempted, or faulting memory in, is slow too, but no read cures it. */
+/*
+ * Has the process slept since the last call? Being preempted, or faulting
+ * memory in, is slow too, but no read ahead cures it.
+ */
 static bool
 slept_lately(void)
 {
@@ -174,7 +199,10 @@ slept_lately(void)
 	return sleeps != before;
 }
 
-/* Redo has got a page that it asked for at since_ns. */
+/*
+ * pages.c and reads.c call this when redo has got a page that it began to
+ * wait for at since_ns.
+ */
 void
 walspeed_depth_waited(int64 since_ns)
 {
@@ -190,6 +218,10 @@ walspeed_depth_waited(int64 since_ns)
 	walspeed_depth_tick(now_ns);
 }
 
+/*
+ * replay.c calls this after redo. The postmaster then retires the extra I/O
+ * workers.
+ */
 void
 walspeed_depth_end(void)
 {

@@ -17,11 +17,12 @@ typedef struct WalspeedDepth
 	bool		lost;			/* the window's hints need repeating */
 
 	/* Evidence for the next decision. */
-	int64		reads;
+	int64		reads;			/* pages that redo had to get */
 	int64		idle_ns;		/* waiting for WAL */
-	bool		limited;
+	bool		limited;		/* the depth kept a read from starting */
 } WalspeedDepth;
 
+/* The startup process's. reads.c and the window add to the evidence. */
 extern WalspeedDepth walspeed_depth;
 
 extern void walspeed_depth_begin(void);

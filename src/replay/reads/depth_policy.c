@@ -14,13 +14,24 @@
 #include "walspeed/replay/reads/depth_policy.h"
 
 #define FIRST_DEPTH 32
+
+/* Redo may wait for this share of its time before the depth rises. */
 #define TOLERATED_STALL 0.02
+
+/* A doubling is kept only if pages then come this much faster. */
 #define WORTHWHILE_GAIN 1.05
+
+/* After a step back, this many samples pass before the next doubling. */
 #define REST_SAMPLES 4
+
+/* Less evidence than this could be one slow read, not pages that were dropped. */
 #define LOST_MIN_STALLS 4
 #define LOST_LEAD_SAMPLES 2
 
-/* "most" wins over "least". */
+/*
+ * Brings the depth within bounds, which a reload may have moved. "most" wins
+ * over "least".
+ */
 void
 walspeed_depth_clamp(WalspeedDepthPolicy *policy, int least, int most)
 {
@@ -40,6 +51,10 @@ walspeed_depth_reads_are_lost(const WalspeedDepthPolicy *policy, const WalspeedD
 		policy->depth > sample->reads * LOST_LEAD_SAMPLES;
 }
 
+/*
+ * depth.c calls this once for each sample. It sets policy->depth for the
+ * next.
+ */
 void
 walspeed_depth_update(WalspeedDepthPolicy *policy, const WalspeedDepthSample *sample,
 					  int least, int most)

@@ -13,9 +13,9 @@ typedef struct WalspeedDepthSample
 {
 	int64		busy_ns;		/* without the waits for WAL */
 	int64		stall_ns;		/* asleep for a page */
-	int64		reads;
+	int64		reads;			/* pages that it had to get */
 	bool		limited;		/* the depth kept a read from starting */
-	int64		stalls;
+	int64		stalls;			/* reads for which it slept */
 } WalspeedDepthSample;
 
 /* Starts as all zeros. */
@@ -23,7 +23,7 @@ typedef struct WalspeedDepthPolicy
 {
 	int			depth;
 	int			depth_before;	/* of a step that is on trial, or 0 */
-	double		rate_before;
+	double		rate_before;	/* reads per nanosecond at that depth */
 	int			rest;			/* samples to sit out after a useless step */
 } WalspeedDepthPolicy;
 

@@ -9,7 +9,10 @@
  */
 #include "walspeed/replay/reads/prefetcher_access.h"
 
-/* Adding, instead of storing totals, lets the view be reset. */
+/*
+ * reads.c calls this at each report, in the startup process. Adding, instead
+ * of storing totals, lets the view be reset.
+ */
 void
 walspeed_prefetch_stats_add(const WalspeedPrefetchStats *stats)
 {

@@ -3,10 +3,24 @@
  * reads.c
  *	  Decides which pages to read ahead of redo.
  *
+ * The window shows us each record some time before redo applies it. For each
+ * page that is not in the pool, we start a read, unless a record will overwrite
+ * the whole page first. A read is either a hint to the kernel or an
+ * asynchronous read into shared buffers.
+ *
  * Reading a page that exists, between two records, is what a query on a standby
  * may do at any time, so it is safe whatever follows: a drop or a truncation
  * waits for the read and discards the buffer. Only records that replace files
  * behind the pool's back are different, and the window ends at those.
+ *
+ *	async.c				asynchronous reads
+ *	depth.c				which kind of read, and how many at once
+ *	depth_policy.c		the rule for how many
+ *	dense_policy.c		when to hint a page's neighbours too
+ *	prefetcher_access.c	pg_stat_recovery_prefetch
+ *
+ * All state here is the startup process's. docs/internals/replay.md has the
+ * design.
  *
  *-------------------------------------------------------------------------
  */
@@ -58,12 +72,16 @@ static int	blocks_examined;	/* in records not yet applied */
 static WalspeedPrefetchStats unreported;
 static WalspeedDensity density;
 
+/* replay.c calls this before the window examines any record. */
 void
 walspeed_reads_begin(void)
 {
 	coming = coming_create(TopMemoryContext, 256, NULL);
 }
 
+/*
+ * replay.c calls this once every record that was examined has been retired.
+ */
 void
 walspeed_reads_end(void)
 {
@@ -73,8 +91,9 @@ walspeed_reads_end(void)
 }
 
 /*
- * Would looking further ahead start useful reads? If more than a quarter of the
- * pool turns over first, a page may be evicted again before redo gets to it.
+ * The window asks whether looking further ahead would start useful reads. If
+ * more than a quarter of the pool turns over first, a page may be evicted
+ * again before redo gets to it.
  */
 bool
 walspeed_reads_want_more(void)
@@ -82,7 +101,11 @@ walspeed_reads_want_more(void)
 	return outstanding < walspeed_depth.depth && coming->members < NBuffers / 4;
 }
 
-/* Must the next record wait to be examined? */
+/*
+ * The window asks whether the next record must wait to be examined, because
+ * no more reads may start. A record is examined only once, so its pages would
+ * otherwise never be read ahead.
+ */
 bool
 walspeed_reads_are_full(void)
 {
@@ -92,6 +115,11 @@ walspeed_reads_are_full(void)
 	return true;
 }
 
+/*
+ * Is the page missing from the pool, and will the first record in the window
+ * that needs it overwrite all of it? The answer holds until the next record
+ * is retired.
+ */
 bool
 walspeed_reads_will_overwrite(const RelFileLocator *file, ForkNumber fork, BlockNumber block)
 {
@@ -103,6 +131,7 @@ walspeed_reads_will_overwrite(const RelFileLocator *file, ForkNumber fork, Block
 	return page != NULL && page->overwritten;
 }
 
+/* Takes no pin, so the result is only a guess. */
 static Buffer
 look_up_in_pool(BufferTag *tag)
 {
@@ -139,6 +168,10 @@ hint(SMgrRelation file, const DecodedBkpBlock *block)
 	return true;
 }
 
+/*
+ * A record in the window may name a block that an earlier one has yet to
+ * create.
+ */
 static bool
 exists(SMgrRelation file, const DecodedBkpBlock *block)
 {
@@ -202,6 +235,7 @@ start_read(WalspeedSlot *slot, const DecodedBkpBlock *block, Buffer *entry)
 	return true;
 }
 
+/* Will redo replace the whole page without reading it? */
 static inline bool
 overwrites(const DecodedBkpBlock *block)
 {
@@ -237,7 +271,10 @@ examine_absent(WalspeedSlot *slot, const DecodedBkpBlock *block, BufferTag *tag,
 		return false;
 	}
 
-	/* Init forks are copied from their files, and are kept out of the pool. */
+	/*
+	 * Init forks are copied from their files at the end of recovery, and are
+	 * kept out of the pool.
+	 */
 	if (outstanding >= walspeed_depth.depth || block->forknum == INIT_FORKNUM)
 		return false;
 
@@ -254,11 +291,17 @@ examine_absent(WalspeedSlot *slot, const DecodedBkpBlock *block, BufferTag *tag,
 	return true;
 }
 
+/*
+ * Starts reads for the missing pages of a record that has just been admitted,
+ * and notes in the slot where the others are. The caller must hold no lock on
+ * a page, since getting a buffer may write another.
+ */
 void
 walspeed_reads_examine(WalspeedSlot *slot)
 {
 	const DecodedXLogRecord *record = slot->record;
 
+	Assert(slot->blocks == 0 && slot->brings == 0);
 	for (int id = 0; id <= record->max_block_id; id++)
 	{
 		const DecodedBkpBlock *block = &record->blocks[id];
@@ -293,6 +336,7 @@ walspeed_reads_examine(WalspeedSlot *slot)
 	blocks_examined += slot->blocks;
 }
 
+/* Repeats the hints of a record that is examined and not yet applied. */
 void
 walspeed_reads_hint_again(const WalspeedSlot *slot)
 {
@@ -309,6 +353,11 @@ walspeed_reads_hint_again(const WalspeedSlot *slot)
 	}
 }
 
+/*
+ * Waits for the record's asynchronous reads. The window must call this once,
+ * before the record is applied, and for records in the order in which they
+ * were examined.
+ */
 void
 walspeed_reads_await(WalspeedSlot *slot)
 {
@@ -321,11 +370,16 @@ walspeed_reads_await(WalspeedSlot *slot)
 	}
 }
 
+/*
+ * Forgets an examined record, whose reads must have been awaited. That makes
+ * room for more reads.
+ */
 void
 walspeed_reads_retire(WalspeedSlot *slot)
 {
 	blocks_examined -= slot->blocks;
 	outstanding -= slot->hints + slot->async_reads;
+	Assert(blocks_examined >= 0 && outstanding >= 0);
 	for (int id = 0; slot->brings >> id != 0; id++)
 		if (slot->brings >> id & 1)
 		{
@@ -337,7 +391,10 @@ walspeed_reads_retire(WalspeedSlot *slot)
 		}
 }
 
-/* Brings pg_stat_recovery_prefetch up to date. */
+/*
+ * Brings pg_stat_recovery_prefetch up to date. "wal_distance" is the length
+ * of the window in bytes.
+ */
 void
 walspeed_reads_report(int wal_distance)
 {

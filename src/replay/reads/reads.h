@@ -19,7 +19,6 @@ extern void walspeed_reads_examine(WalspeedSlot *slot);
 extern void walspeed_reads_await(WalspeedSlot *slot);
 extern void walspeed_reads_retire(WalspeedSlot *slot);
 
-/* For a slot that is examined and not yet applied. */
 extern void walspeed_reads_hint_again(const WalspeedSlot *slot);
 
 extern bool walspeed_reads_want_more(void);

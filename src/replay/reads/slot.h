@@ -21,7 +21,7 @@ typedef struct WalspeedSlot
 
 	/* Set by walspeed_reads_examine(). */
 	uint8		blocks;			/* block references */
-	uint8		hints;
+	uint8		hints;			/* reads started for it, of each kind */
 	uint8		async_reads;
 	uint64		brings;			/* bit N: it brings block N into the pool */
 	Buffer		buffers[WALSPEED_SLOT_BUFFERS]; /* guesses; may be invalid */

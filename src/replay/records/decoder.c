@@ -3,7 +3,11 @@
  * decoder.c
  *	  The helper that reads, checks and decodes WAL on another processor.
  *
- * decoder.h has the protocol, and feed.c its other end.
+ * decoder.h has the protocol, and feed.c its other end. Everything here runs in
+ * the decoder, but for the setting up and the reset of shared memory.
+ *
+ * The decoder never reports bad WAL. It just finishes its grant, and the stock
+ * reader then finds the same problem and treats it as stock does.
  *
  *-------------------------------------------------------------------------
  */
@@ -32,6 +36,10 @@
 
 WalspeedDecoder *walspeed_decoder;
 
+/*
+ * The static variables are the decoder's, and last from one grant to the
+ * next.
+ */
 static XLogReaderState *reader;
 static WalspeedWalFile file;
 
@@ -57,7 +65,11 @@ const WalspeedShmem walspeed_decoder_shmem = {
 	.init = init_shmem,
 };
 
-/* No adopted decoder may be running, and none of its records in use. */
+/*
+ * For the postmaster at startup, and for the startup process before it adopts
+ * a decoder. No adopted decoder may be running, and none of its records may
+ * be in use.
+ */
 void
 walspeed_decoder_reset(void)
 {
@@ -83,6 +95,12 @@ read_page(XLogReaderState *state, XLogRecPtr page, int needed, XLogRecPtr record
 static void
 wake_consumer(void)
 {
+	/*
+	 * Store "produced" or "finished" before loading "starving".
+	 * wait_for_decoder() does the reverse, so one of us sees the other's
+	 * store. Otherwise redo could sleep out its whole timeout with records
+	 * ready.
+	 */
 	pg_memory_barrier();
 	if (pg_atomic_read_u32(&walspeed_decoder->starving) != 0)
 	{
@@ -91,9 +109,14 @@ wake_consumer(void)
 	}
 }
 
+/* Lets redo take the records before that count. */
 static void
 publish(uint64 count)
 {
+	/*
+	 * Pairs with the second barrier in poll_decoder(). Without it, redo could
+	 * see the count before the records and their offsets.
+	 */
 	pg_write_barrier();
 	pg_atomic_write_u64(&walspeed_decoder->produced, count);
 }
@@ -108,9 +131,15 @@ is_revoked(uint32 number)
 static bool
 reclaim(void)
 {
-	uint64		released = pg_atomic_read_membarrier_u64(&walspeed_decoder->released);
+	uint64		released;
 	char	   *message;
 
+	/*
+	 * Pairs with the write in publish_released(). Without it, we could
+	 * overwrite a record that redo is still reading.
+	 */
+	released = pg_atomic_read_membarrier_u64(&walspeed_decoder->released);
+	Assert(released <= decoded);
 	if (released <= reclaimed)
 		return false;
 	for (; reclaimed < released; reclaimed++)
@@ -119,7 +148,10 @@ reclaim(void)
 	return true;
 }
 
-/* Sleeps until half of the records are released. False if none ever will be. */
+/*
+ * Sleeps until half of the records are released, so that we are woken seldom.
+ * Returns false if no room came free.
+ */
 static bool
 wait_for_room(uint32 number)
 {
@@ -129,6 +161,12 @@ wait_for_room(uint32 number)
 		return false;
 	publish(decoded);
 	wake_consumer();
+
+	/*
+	 * Store "wake_at" before loading "released". publish_released() does the
+	 * reverse, so it wakes us or we see the room. Otherwise we could sleep
+	 * while redo waits for us.
+	 */
 	pg_atomic_write_membarrier_u64(&walspeed_decoder->wake_at, enough);
 	while (pg_atomic_read_u64(&walspeed_decoder->released) < enough && !is_revoked(number))
 		walspeed_helper_sleep(-1);
@@ -171,7 +209,14 @@ decode(const WalspeedGrant *grant, uint32 number)
 			continue;
 		}
 
+		/* A record that does not fit the shared buffer ends the grant instead. */
+		Assert(!record->oversized);
 		decoded++;
+
+		/*
+		 * Such a record needs state that only the stock reader has, so it is
+		 * queued but not published.
+		 */
 		if (reader->latestPageTLI != grant->page_tli ||
 			reader->overwrittenRecPtr != InvalidXLogRecPtr || walspeed_may_switch_timeline(record))
 			return decoded - 1;
@@ -191,7 +236,11 @@ decode(const WalspeedGrant *grant, uint32 number)
 	}
 }
 
-/* Whatever keeps this from opening the file is for the stock reader to report. */
+/*
+ * Returns false unless the name still leads to the file that the stock reader
+ * has open, since a restored segment may have replaced it. Any error is left
+ * for the stock reader to report.
+ */
 static bool
 open_file(const WalspeedGrant *grant)
 {
@@ -208,6 +257,10 @@ open_file(const WalspeedGrant *grant)
 		status.st_dev == grant->device && status.st_ino == grant->inode;
 }
 
+/*
+ * core/helpers.c calls this in each new decoder, which thus asks to be
+ * adopted.
+ */
 void
 walspeed_decoder_begin(void)
 {
@@ -215,18 +268,31 @@ walspeed_decoder_begin(void)
 	pg_atomic_fetch_add_u32(&walspeed_decoder->started, 1);
 }
 
+/*
+ * core/helpers.c calls this in a loop. It decodes one whole grant, or returns
+ * -1 to sleep until it is woken.
+ */
 long
 walspeed_decoder_work(void)
 {
 	uint32		number;
 	WalspeedGrant grant;
 
-	/* Pairs with the write in adopt_decoder(), which follows the reset. */
+	/*
+	 * Pairs with the write in adopt_decoder(), which follows the reset.
+	 * Before that, the counters are our predecessor's.
+	 */
 	if (pg_atomic_read_membarrier_u32(&walspeed_decoder->adopted) != pg_atomic_read_u32(&walspeed_decoder->started))
 		return -1;
+
+	/*
+	 * Pairs with the write in walspeed_feed_offer(), so that we copy this
+	 * grant and not the last.
+	 */
 	number = pg_atomic_read_membarrier_u32(&walspeed_decoder->granted);
 	if (number == pg_atomic_read_u32(&walspeed_decoder->finished))
 		return -1;
+	Assert(number == pg_atomic_read_u32(&walspeed_decoder->finished) + 1);
 	grant = walspeed_decoder->grant;
 
 	if (reader == NULL)
@@ -245,6 +311,11 @@ walspeed_decoder_work(void)
 	if (file.fd >= 0)
 		close(file.fd);
 
+	/*
+	 * The barrier pairs with the first in poll_decoder() and with the read in
+	 * walspeed_feed_offer(). Whoever sees the grant finished must also see
+	 * its last count, and where the next one starts.
+	 */
 	walspeed_decoder->next_first = decoded;
 	pg_atomic_write_membarrier_u32(&walspeed_decoder->finished, number);
 	wake_consumer();

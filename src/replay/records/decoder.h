@@ -3,15 +3,30 @@
  * decoder.h
  *	  What the startup process and the decoder share.
  *
- * The startup process grants the decoder a stretch of the segment that it has open,
- * right after a record that it has read itself. The decoder reads on with a reader
- * of its own, whose decode buffer is shared, until anything unusual happens. The
- * stock reader then continues after the last record that was taken, so that it is
- * the one to meet whatever stopped the decoder.
+ * The startup process grants the decoder a stretch of the segment that it has
+ * open, right after a record that it has read itself. The decoder reads on with
+ * a reader of its own, whose decode buffer is shared, until anything unusual
+ * happens. The stock reader then continues after the last record that was
+ * taken, so that it is the one to meet whatever stopped the decoder.
  *
- * There is one grant at a time, and each counter has one writer. A new decoder
- * touches nothing else until it is adopted, since its predecessor's records may
- * still be in use.
+ * There is one grant at a time. Grants are numbered from 1, and the state of
+ * the latest follows from three counters:
+ *
+ *	open		finished < granted, and revoked < granted
+ *	revoked		finished < granted, and revoked = granted
+ *	finished	finished = granted
+ *
+ * The startup process revokes a grant when it is tired of waiting, or when redo
+ * ends, and does not wait for the decoder to notice. It makes the next grant
+ * only when the last is finished, and skips the records that it did not take.
+ *
+ * Records are numbered across grants. Those before "produced" may be read, and
+ * the space of those before "released" may be reused. No lock is needed, since
+ * each counter has one writer.
+ *
+ * A decoder may exit at any time, and the postmaster then starts another. The
+ * new one touches nothing but "started" until it is adopted, since its
+ * predecessor's records may still be in use.
  *
  *-------------------------------------------------------------------------
  */
@@ -29,6 +44,7 @@
 #define WALSPEED_DECODER_BUFFER_SIZE (4 * 1024 * 1024)
 #define WALSPEED_DECODER_RECORDS 16384
 
+/* Which file to read, and the state that the stock reader was in. */
 typedef struct WalspeedGrant
 {
 	TimeLineID	file_tli;
@@ -39,8 +55,8 @@ typedef struct WalspeedGrant
 	uint64		system_identifier;
 	TimeLineID	page_tli;		/* a page of another ends the grant */
 	XLogRecPtr	previous;		/* the start of the last record read */
-	XLogRecPtr	next;
-	XLogRecPtr	limit;
+	XLogRecPtr	next;			/* and its end */
+	XLogRecPtr	limit;			/* WAL from here on may still change */
 } WalspeedGrant;
 
 typedef struct WalspeedDecoder
@@ -73,6 +89,10 @@ extern void walspeed_decoder_reset(void);
 extern void walspeed_decoder_begin(void);
 extern long walspeed_decoder_work(void);
 
+/*
+ * The WAL after such a record may be in another timeline's file. Only
+ * PostgreSQL can tell, by applying it, so nothing reads past it until then.
+ */
 static inline bool
 walspeed_may_switch_timeline(const DecodedXLogRecord *record)
 {

@@ -3,7 +3,13 @@
  * wal_file.c
  *	  Reads the open WAL segment in large pieces.
  *
- * Each process has one piece in memory.
+ * PostgreSQL reads WAL one page at a time, with a system call for each. Here
+ * the startup process and the decoder each keep one larger piece in their own
+ * memory, and copy pages from it.
+ *
+ * A piece never reaches past the file's limit. The WAL receiver may still be
+ * writing there, and a copy taken too early would later look like the end of
+ * WAL.
  *
  *-------------------------------------------------------------------------
  */
@@ -30,17 +36,24 @@ static char piece[PIECE_SIZE] pg_attribute_aligned(XLOG_BLCKSZ);
 static XLogRecPtr piece_start;
 static XLogRecPtr piece_end;
 
-/* Another file, or the same one opened again, may hold other bytes. */
+/*
+ * A process must call this whenever it opens a segment. Another file, or the
+ * same one opened again, may hold other bytes at the same position.
+ */
 void
 walspeed_wal_file_forget(void)
 {
 	piece_start = piece_end = InvalidXLogRecPtr;
 }
 
-/* Returns false unless the whole page is before the limit, and can be read. */
+/*
+ * Copies the page, which must be in that file, to "dst". Returns false unless
+ * the whole page is before the limit and can be read. It raises no error.
+ */
 bool
 walspeed_wal_file_read(const WalspeedWalFile *file, XLogRecPtr page, char *dst)
 {
+	Assert(page % XLOG_BLCKSZ == 0);
 	if (page + XLOG_BLCKSZ > file->limit)
 		return false;
 	if (page < piece_start || page >= piece_end)
@@ -62,8 +75,9 @@ walspeed_wal_file_read(const WalspeedWalFile *file, XLogRecPtr page, char *dst)
 }
 
 /*
- * Stands in for the stock reader's pread() of one page. "received" is the end
- * of what has been streamed, or invalid if the file is not being streamed.
+ * XLogPageRead() calls this in place of its pread() of one page, and gets the
+ * same result and errno. "received" is the end of what has been streamed, or
+ * invalid if the file is not being streamed.
  */
 ssize_t
 walspeed_wal_file_pread(int fd, char *dst, XLogRecPtr page, TimeLineID tli, XLogRecPtr received)

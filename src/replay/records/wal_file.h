@@ -18,7 +18,10 @@ typedef struct WalspeedWalFile
 	XLogRecPtr	limit;			/* the file's WAL before this will not change */
 } WalspeedWalFile;
 
-/* Where the startup process last read. */
+/*
+ * The startup process's: the file that it last read. PostgreSQL owns the
+ * descriptor, which is good only just after a read.
+ */
 extern WalspeedWalFile walspeed_wal_file;
 
 extern bool walspeed_wal_file_read(const WalspeedWalFile *file, XLogRecPtr page, char *dst);

@@ -3,9 +3,15 @@
  * warm.h
  *	  Brings what redo will touch into the processor's cache.
  *
- * Replay of cached pages mostly waits for memory. Each step reads only what the
- * step before it asked for, some records earlier. Pages are read with no pin or
- * lock, and may hold anything: they only ever yield an address within the page.
+ * Replay of cached pages mostly waits for memory, in a chain: the guess leads
+ * to the buffer, the page's header to a line pointer, and that to the tuple.
+ * window.c takes each record through one link at a time, some records before
+ * redo gets to it. Each step reads only what the step before it has asked for,
+ * so none waits.
+ *
+ * Pages are read with no pin or lock, and may hold anything. That is safe
+ * because what is read only ever yields an address within the page, which is
+ * prefetched and never used.
  *
  *-------------------------------------------------------------------------
  */
@@ -20,6 +26,7 @@
 #include "walspeed/pool/prefetch.h"
 #include "walspeed/replay/reads/slot.h"
 
+/* The first step asks for the guesses of the record's pages. */
 static inline void
 walspeed_warm_entries(const DecodedXLogRecord *record)
 {
@@ -30,6 +37,7 @@ walspeed_warm_entries(const DecodedXLogRecord *record)
 												   record->blocks[id].blkno));
 }
 
+/* The second step asks for the descriptors of the guessed buffers. */
 static inline void
 walspeed_warm_descriptors(const DecodedXLogRecord *record)
 {
@@ -45,7 +53,10 @@ walspeed_warm_descriptors(const DecodedXLogRecord *record)
 		}
 }
 
-/* The header and the first line pointers. */
+/*
+ * The third step, for a record that has been examined, asks for the page
+ * headers and the first line pointers.
+ */
 static inline void
 walspeed_warm_headers(const WalspeedSlot *slot)
 {
@@ -84,6 +95,10 @@ walspeed_warm_old_tuple(const WalspeedSlot *slot)
 	walspeed_warm_range(BufferGetPage(buffer), item.lp_off, item.lp_off + Min(item.lp_len, 256));
 }
 
+/*
+ * The last step asks for the parts of the page that this kind of record
+ * changes.
+ */
 static inline void
 walspeed_warm_contents(const WalspeedSlot *slot)
 {

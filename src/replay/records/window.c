@@ -3,12 +3,27 @@
  * window.c
  *	  The records that are decoded and not yet applied.
  *
- * This stands in for PostgreSQL's prefetcher. A record is admitted, from the stock
- * reader or from the decoder, then examined for pages to read, then warmed, then
- * handed to PostgreSQL to apply, and retired. All of it happens in WAL order.
+ * This stands in for PostgreSQL's prefetcher. Knowing the next records lets us
+ * read their pages before redo needs them. Each record goes through these
+ * steps, and all records go through each step in WAL order:
  *
- * Only the stock reader chooses files, waits for WAL and reports errors, and an
- * error is reported only when every record before it has been applied.
+ *	admitted	taken from the stock reader, or from the decoder
+ *	examined	reads/reads.c has started reads for its missing pages
+ *	handed out	PostgreSQL is applying it; only the oldest can be
+ *	retired		its reads are forgotten, and its memory is given back
+ *
+ * The "stock reader" is PostgreSQL's own XLogReaderState in the startup
+ * process. Only it chooses files, waits for WAL and reports errors, and an
+ * error is reported only when every record before it has been applied. So
+ * recovery ends where stock's would.
+ *
+ *	decoder.c	a helper that decodes WAL on another processor
+ *	feed.c		takes the decoder's records, in the startup process
+ *	wal_file.c	reads WAL in large pieces, for both readers
+ *	warm.h		brings pages into the processor's cache
+ *
+ * All state here is the startup process's. docs/internals/replay.md has the
+ * design.
  *
  *-------------------------------------------------------------------------
  */
@@ -27,24 +42,33 @@
 #include "walspeed/replay/state.h"
 #include "walspeed/seams.h"
 
+/* The most records that the window can hold. */
 #define CAPACITY 16384
 
 /* Records are admitted in batches, so that their cache misses overlap. */
 #define BATCH 16
 
-/* In records ahead of redo. With no reads to start, near is kinder to caches. */
+/*
+ * These count records ahead of redo. With no reads to start, the window stays
+ * as short as MIN_DISTANCE, which is kinder to the processor's cache. The
+ * other two say where warm.h does its steps.
+ */
 #define MIN_DISTANCE 32
 #define HEADER_DISTANCE 12
 #define CONTENTS_DISTANCE 6
 
 #define RECORDS_PER_TICK 512
 
-/* Used unless wal_decode_buffer_size is set. Stock's holds only 60 images. */
+/*
+ * The stock reader's decode buffer, unless wal_decode_buffer_size is set.
+ * Stock's default holds only 60 page images, which would keep the window
+ * short.
+ */
 #define DECODE_BUFFER_SIZE (4 * 1024 * 1024)
 
 static WalspeedSlot slots[CAPACITY];
 
-/* Counts of records; retired <= examined <= admitted, during redo. */
+/* How many records have taken each step. retired <= examined <= admitted. */
 static uint64 retired;
 static uint64 examined;
 static uint64 admitted;
@@ -60,6 +84,10 @@ static TimeLineID latest_page_tli;
 
 static WalspeedTick tick;
 
+/*
+ * What the views have been told so far, and where the last retired record
+ * ends.
+ */
 static uint64 reported_records;
 static XLogRecPtr reported_lsn;
 static XLogRecPtr retired_lsn;
@@ -70,12 +98,18 @@ slot_at(uint64 number)
 	return &slots[number % CAPACITY];
 }
 
+/* replay.c calls this before it sets walspeed_running_window. */
 void
 walspeed_window_begin(WalspeedTick callback)
 {
+	Assert(!walspeed_running_window);
 	tick = callback;
 }
 
+/*
+ * InitWalRecovery() asks for the size of the stock reader's decode buffer,
+ * given the setting.
+ */
 int
 walspeed_window_buffer_size(int setting)
 {
@@ -102,13 +136,21 @@ walspeed_window_may_open_segment(const XLogReaderState *reader)
 static inline bool
 ends_window(const DecodedXLogRecord *record)
 {
-	/* These remove or copy files without telling the buffer pool. */
+	/*
+	 * These remove or copy files without telling the buffer pool. A page that
+	 * was read ahead would stay in the pool, and hide the new file's.
+	 */
 	if (unlikely(record->header.xl_rmid == RM_DBASE_ID || record->header.xl_rmid == RM_TBLSPC_ID))
 		return !WALSPEED_FAULT(NO_READ_BARRIER);
+
+	/* The WAL after such a record may have to come from another file. */
 	return walspeed_may_switch_timeline(record);
 }
 
-/* Adds one record. Waits for it only if there is nothing else to do. */
+/*
+ * Adds one record, and waits for it only if the window is empty. Returns
+ * whether the caller may try for another.
+ */
 static inline bool
 admit(XLogReaderState *reader)
 {
@@ -116,6 +158,7 @@ admit(XLogReaderState *reader)
 	DecodedXLogRecord *record = NULL;
 	bool		from_decoder = false;
 
+	Assert(admitted - retired < CAPACITY);
 	if (walspeed_feed_is_on())
 	{
 		record = walspeed_feed_next(reader, wait);
@@ -128,6 +171,11 @@ admit(XLogReaderState *reader)
 		int64		since_ns = wait ? walspeed_now_ns() : 0;
 
 		record = XLogReadAhead(reader, !wait);
+
+		/*
+		 * The wait for WAL says nothing of the disk, so depth.c leaves it
+		 * out.
+		 */
 		if (wait && walspeed_running_window)
 		{
 			int64		now_ns = walspeed_now_ns();
@@ -138,8 +186,8 @@ admit(XLogReaderState *reader)
 		if (record == NULL)
 		{
 			/*
-			 * Trying again for each record could run restore_command each
-			 * time.
+			 * There is no more WAL for now, or no room for it. Trying again
+			 * for each record could run restore_command each time.
 			 */
 			closed = true;
 			return false;
@@ -158,6 +206,9 @@ admit(XLogReaderState *reader)
 	return !closed;
 }
 
+/*
+ * Each pass over the batch asks for the memory that the next pass will read.
+ */
 static void
 admit_batch(XLogReaderState *reader)
 {
@@ -171,6 +222,10 @@ admit_batch(XLogReaderState *reader)
 		walspeed_warm_descriptors(slot_at(i)->record);
 }
 
+/*
+ * Examines and admits records until enough reads are under way, or no more
+ * records can be had.
+ */
 static inline void
 look_ahead(XLogReaderState *reader)
 {
@@ -180,6 +235,7 @@ look_ahead(XLogReaderState *reader)
 
 		for (; examined < admitted; examined++)
 		{
+			/* The next record to be applied cannot wait for its turn. */
 			if (examined > retired && walspeed_reads_are_full())
 				return;
 			walspeed_reads_examine(slot_at(examined));
@@ -194,6 +250,7 @@ look_ahead(XLogReaderState *reader)
 	}
 }
 
+/* The kernel has dropped pages that we hinted, so ask for them once more. */
 static pg_noinline void
 hint_again(void)
 {
@@ -202,11 +259,15 @@ hint_again(void)
 	walspeed_depth.lost = false;
 }
 
+/* Forgets the oldest record, which has been applied. */
 static inline void
 retire(XLogReaderState *reader)
 {
 	WalspeedSlot *slot = slot_at(retired);
 
+	Assert(applying && retired < admitted);
+
+	/* Outside redo, records are handed out without being examined. */
 	if (retired < examined)
 		walspeed_reads_retire(slot);
 	else
@@ -232,11 +293,16 @@ retire(XLogReaderState *reader)
 	applying = false;
 }
 
+/*
+ * Makes the oldest record the current one of the stock reader, as if that had
+ * just read it.
+ */
 static inline XLogRecord *
 hand_out(XLogReaderState *reader, char **errmsg)
 {
 	WalspeedSlot *slot = slot_at(retired);
 
+	Assert(!applying && retired < admitted);
 	if (slot->async_reads > 0)
 		walspeed_reads_await(slot);
 	if (retired + HEADER_DISTANCE < examined)
@@ -256,8 +322,8 @@ hand_out(XLogReaderState *reader, char **errmsg)
 	Assert(reader->record == slot->record);
 
 	/*
-	 * The caller checks this: a bad page far ahead must not condemn the
-	 * record.
+	 * The caller checks the timeline of the last page read. Show it this
+	 * record's, or a bad page far ahead would condemn a good record.
 	 */
 	latest_page_tli = reader->latestPageTLI;
 	reader->latestPageTLI = slot->page_tli;
@@ -265,10 +331,15 @@ hand_out(XLogReaderState *reader, char **errmsg)
 	return &slot->record->header;
 }
 
-/* Has the contract of XLogReadRecord(). */
+/*
+ * XLogPrefetcherReadRecord() calls this, before and after redo too. It has
+ * the contract of XLogReadRecord(): the record lasts until the next call, and
+ * NULL means that there is none, with the reason, if any, in *errmsg.
+ */
 XLogRecord *
 walspeed_window_next(XLogReaderState *reader, char **errmsg)
 {
+	Assert(retired <= examined && examined <= admitted);
 	if (applying)
 		retire(reader);
 	if (admitted == retired)
@@ -295,7 +366,10 @@ walspeed_window_next(XLogReaderState *reader, char **errmsg)
 	return NULL;
 }
 
-/* Brings the views up to date. */
+/*
+ * Brings the views up to date. The tick calls this, and so does PostgreSQL
+ * before it waits for WAL.
+ */
 void
 walspeed_window_report(void)
 {
@@ -311,14 +385,18 @@ walspeed_window_report(void)
 }
 
 /*
- * Gives up the reads for every record in the window, when redo has stopped.
- * The records stay valid, since the caller may still look at the last one.
+ * replay.c calls this when redo has stopped. It waits for the reads of every
+ * record in the window, and forgets them. The records stay valid, since
+ * PostgreSQL may still look at the last one.
  */
 void
 walspeed_window_clear(void)
 {
 	for (uint64 i = retired; i < examined; i++)
 	{
+		/*
+		 * hand_out() has already awaited the reads of the record that is out.
+		 */
 		if (i > retired || !applying)
 			walspeed_reads_await(slot_at(i));
 		walspeed_reads_retire(slot_at(i));
@@ -327,7 +405,11 @@ walspeed_window_clear(void)
 	walspeed_feed_stop();
 }
 
-/* The caller is about to reposition the reader, which empties its queue. */
+/*
+ * XLogPrefetcherBeginRead() calls this before it repositions the reader,
+ * which discards the reader's records. That happens only before and after
+ * redo.
+ */
 void
 walspeed_window_reset(XLogReaderState *reader)
 {

@@ -3,9 +3,12 @@
  * extend.c
  *	  Extends files in runs.
  *
- * A file grows only over pages that records in the window will create, one after
- * the other, so it ends up as large as under stock. Until then a query may meet
- * empty pages at its end, as it does on a primary.
+ * Stock's redo grows a file by one page at a time, with a system call for each.
+ *
+ * Here a file grows over all the pages that records in the window will create,
+ * one after the other, and over no others, so it ends up as large as under
+ * stock. Until then a query may meet empty pages at its end, as it does on a
+ * primary.
  *
  *-------------------------------------------------------------------------
  */
@@ -20,7 +23,11 @@
 
 #define MAX_RUN 1024
 
-/* Redo is about to create or overwrite the block. */
+/*
+ * pages.c calls this when redo is about to create or overwrite the block. The
+ * file must exist. If the block is the first past its end, the file may grow
+ * over it and those after it.
+ */
 void
 walspeed_extend_ahead(SMgrRelation file, ForkNumber fork, BlockNumber block)
 {
@@ -30,7 +37,10 @@ walspeed_extend_ahead(SMgrRelation file, ForkNumber fork, BlockNumber block)
 	if (fork != MAIN_FORKNUM || block != smgrnblocks(file, fork))
 		return;
 
-	/* The rest of the window may be applied much later, or never. */
+	/*
+	 * The rest of the window may be applied much later, or never, and then
+	 * the file would be larger than under stock.
+	 */
 	if (recoveryTarget != RECOVERY_TARGET_UNSET || recovery_min_apply_delay > 0)
 		return;
 

@@ -3,6 +3,14 @@
  * pages.c
  *	  Gives redo its pages.
  *
+ * XLogReadBufferExtended() calls walspeed_redo_find() first, which serves most
+ * requests from the table of guesses in pool/guess.h. If that fails, PostgreSQL
+ * gets the page its own way, between calls of walspeed_redo_missed() and
+ * walspeed_redo_loaded(). Those two time the wait for reads/depth.c, and let
+ * extend.c grow the file by many pages at once.
+ *
+ * The patches call these functions only while walspeed_applying_records is set.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -15,12 +23,19 @@
 #include "walspeed/replay/stats.h"
 #include "walspeed/seams.h"
 
-/* When redo began to read the page that it is missing, or 0. */
+/*
+ * The startup process's: when redo began to read the page that it is missing,
+ * or 0 if the page needs no read.
+ */
 static int64 read_start_ns;
 
 /*
- * Returns the page as XLogReadBufferExtended() would, if it is where it was
- * last seen. A page that is in the pool exists, so no file needs checking.
+ * If the page is where it was last seen, returns it as
+ * XLogReadBufferExtended() would: pinned, and locked if the mode asks for
+ * that. The caller releases it. Otherwise returns InvalidBuffer.
+ *
+ * A page that is in the pool exists, because a drop or a truncation discards
+ * its buffer. So no file needs checking.
  */
 Buffer
 walspeed_redo_find(const RelFileLocator *file, ForkNumber fork, BlockNumber block,
@@ -28,6 +43,7 @@ walspeed_redo_find(const RelFileLocator *file, ForkNumber fork, BlockNumber bloc
 {
 	Buffer		buffer = *walspeed_guess_entry(file, fork, block);
 
+	Assert(walspeed_applying_records);
 	if (BufferIsValid(buffer) && ReadRecentBuffer(*file, fork, block, buffer))
 	{
 		walspeed_page_used(GetBufferDescriptor(buffer - 1), BM_MAX_USAGE_COUNT);
@@ -40,7 +56,10 @@ walspeed_redo_find(const RelFileLocator *file, ForkNumber fork, BlockNumber bloc
 	return InvalidBuffer;
 }
 
-/* Redo is about to get the page PostgreSQL's way. The file exists. */
+/*
+ * Redo is about to get the page PostgreSQL's way. The caller has created the
+ * file if it was missing.
+ */
 void
 walspeed_redo_missed(SMgrRelation file, ForkNumber fork, BlockNumber block, ReadBufferMode mode)
 {
@@ -53,7 +72,11 @@ walspeed_redo_missed(SMgrRelation file, ForkNumber fork, BlockNumber block, Read
 		read_start_ns = walspeed_now_ns();
 }
 
-/* Waiting for a write is no reason to read further ahead. */
+/*
+ * GetVictimBuffer() calls this when redo has had to write a page to get a
+ * buffer. The clock starts again, since waiting for a write is no reason to
+ * read further ahead.
+ */
 void
 walspeed_redo_wrote_victim(void)
 {
@@ -62,6 +85,7 @@ walspeed_redo_wrote_victim(void)
 		read_start_ns = walspeed_now_ns();
 }
 
+/* Redo has got the page that it missed, and has it pinned in that buffer. */
 void
 walspeed_redo_loaded(const RelFileLocator *file, ForkNumber fork, BlockNumber block, Buffer buffer)
 {
