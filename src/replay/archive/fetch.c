@@ -3,20 +3,32 @@
  * fetch.c
  *	  Restores WAL segments from the archive before recovery asks for them.
  *
- * This file decides what to fetch; fetch_job.c runs restore_command, and
- * fetch_check.c examines what it delivers. Three rules keep a guess from
- * changing the outcome of recovery:
+ * Stock runs restore_command for one segment, replays it, and only then asks
+ * for the next, so with a remote archive it mostly waits. Here the calls for
+ * the next few segments run meanwhile. Each is a "fetch", as opposed to
+ * PostgreSQL's "own call". docs/internals/replay.md has the design.
  *
- * 1. A fetch can only ever stand in for a successful call, and only for a file
- *	  of exactly the name that PostgreSQL asks for. After anything else PostgreSQL
- *	  makes its own call, and judges it. So nothing here knows about timelines.
- * 2. A file is used only if it is a whole segment, which no later call could
- *	  improve on.
- * 3. PostgreSQL's own call runs alone. A command that fails beside a copy of
- *	  itself would otherwise look like the end of the archive. If it fails all the
- *	  same, fetch_doubt.c finds out whether the fetches before it are to blame.
+ *	fetch.c			decides what to fetch, and hands the files over
+ *	fetch_job.c		runs one fetch, in processes of its own
+ *	fetch_check.c	tells whether a fetched file is a whole segment
+ *	fetch_doubt.c	repeats an own call that fetches may have made fail
+ *	fetch_mark.c	tells a later start of the fetches
+ *	fetch_policy.c	the rules for how many fetches, and how long to wait
  *
- * All of this runs in the startup process, and no failure is an error.
+ * Three rules keep a guess from changing the outcome of recovery:
+ *
+ *	1. A fetch can only ever stand in for a successful call, and only for a
+ *	   file of exactly the name that PostgreSQL asks for. After anything else
+ *	   PostgreSQL makes its own call, and judges it. So nothing here needs to
+ *	   know which timeline comes next.
+ *	2. A file is used only if it is a whole segment, which no later call could
+ *	   improve on. Otherwise a segment that was still being archived would end
+ *	   recovery early.
+ *	3. PostgreSQL's own call runs alone. A command that fails beside a copy of
+ *	   itself would otherwise look like the end of the archive.
+ *
+ * All of this runs in the startup process, which owns the state. No failure is
+ * an error, since PostgreSQL can always make its own call.
  *
  *-------------------------------------------------------------------------
  */
@@ -63,6 +75,10 @@ typedef struct FetchState
 
 static FetchState fetch;
 
+/*
+ * Ends all fetches and removes their files. This may wait a few seconds for
+ * their processes.
+ */
 static void
 discard_jobs(void)
 {
@@ -85,6 +101,10 @@ discard_at_exit(int code, Datum arg)
 	discard_jobs();
 }
 
+/*
+ * Has a reload turned fetching off, or changed the command? The new one may
+ * lead to another archive.
+ */
 static bool
 jobs_are_obsolete(void)
 {
@@ -119,8 +139,10 @@ later_job_succeeded(void)
 }
 
 /*
- * PostgreSQL is about to run restore_command for that file. Returns true if it
- * need not, because the file is now at "path".
+ * RestoreArchivedFile() is about to run restore_command for that file, and
+ * has removed anything at "path". Returns true if it need not, because the
+ * file is now there. After false, every fetch has been ended, or given up if
+ * it could not be.
  */
 bool
 walspeed_fetch_take(const char *name, const char *path)
@@ -151,6 +173,7 @@ walspeed_fetch_take(const char *name, const char *path)
 
 	if (strcmp(name, fetch.failed_name) == 0)
 		fetch.failed_calls++;
+	Assert(fetch.count == 0);
 	walspeed_doubt_calling(name, likely_there);
 	fetch.own_call = true;
 	return false;
@@ -167,11 +190,16 @@ room_for_jobs(void)
 	return walspeed_fetch_room((uint64) volume.f_bavail * volume.f_frsize, wal_segment_size);
 }
 
+/*
+ * Tops the jobs up to "wanted". "first" is the segment that recovery will ask
+ * for next.
+ */
 static void
 start_jobs(TimeLineID tli, XLogSegNo first, int wanted, const char *restart_name)
 {
 	int			room = room_for_jobs();
 
+	Assert(wanted <= lengthof(fetch.jobs));
 	if (room == 0)
 		discard_jobs();
 	wanted = Min(wanted, room);
@@ -186,7 +214,7 @@ start_jobs(TimeLineID tli, XLogSegNo first, int wanted, const char *restart_name
 
 	/*
 	 * Their %r is the present one, which is never later than that of their
-	 * turn.
+	 * turn. So a command that cleans the archive removes nothing too early.
 	 */
 	while (fetch.count < wanted &&
 		   walspeed_fetch_job_start(&fetch.jobs[fetch.count], fetch.command,
@@ -194,7 +222,11 @@ start_jobs(TimeLineID tli, XLogSegNo first, int wanted, const char *restart_name
 		fetch.count++;
 }
 
-/* That file has been restored, by either means. "restart_name" was its %r. */
+/*
+ * RestoreArchivedFile() calls this when that file has been restored, by
+ * either means, and it starts the fetches of the next ones. "restart_name"
+ * was the call's %r.
+ */
 void
 walspeed_fetch_restored(const char *name, const char *restart_name)
 {
@@ -211,7 +243,10 @@ walspeed_fetch_restored(const char *name, const char *restart_name)
 	if (fetch.own_call)
 		fetch.own_call_ns = walspeed_now_ns() - walspeed_doubt_called_ns();
 
-	/* A standby that was refused gets the file at its next poll. */
+	/*
+	 * The archive had the file, so the fetch failed for being one of many. A
+	 * standby that was refused gets the file only at its second call.
+	 */
 	if (strcmp(name, fetch.failed_name) == 0 && fetch.failed_calls <= 2)
 		walspeed_fetch_depth_back_off(&fetch.depth, fetch.failed_among);
 	fetch.failed_name[0] = '\0';

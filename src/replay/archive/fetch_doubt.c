@@ -37,17 +37,23 @@
 
 #define NAP_US 100000
 
+/*
+ * How much reason there is to doubt a failed call. A start begins at NONE, or
+ * at INHERITED if it finds the mark. The end of any fetch leads to FULL, and
+ * a failure that is believed leads to CLEARED. Nothing leads back to NONE.
+ */
 typedef enum DoubtLevel
 {
-	DOUBT_NONE,
+	DOUBT_NONE,					/* there have been no fetches */
 	DOUBT_INHERITED,			/* the fetches were an earlier start's */
-	DOUBT_FULL,
+	DOUBT_FULL,					/* this start has fetched */
 	DOUBT_CLEARED,				/* the witness has been served since */
 } DoubtLevel;
 
+/* The startup process's. A "survivor" is a fetch that could not be ended. */
 static struct
 {
-	bool		loaded;
+	bool		loaded;			/* the mark has been looked for */
 	DoubtLevel	level;
 	WalspeedWitness witness;
 	bool		ever_refused;	/* the witness */
@@ -56,7 +62,7 @@ static struct
 	int64		survivor_ns;	/* when one that was given up last ran */
 	int64		promoting_ns;	/* when we first saw a request to promote */
 	bool		was_standby;	/* StandbyMode is cleared before the last calls */
-	XLogSegNo	first_cut_off;
+	XLogSegNo	first_cut_off;	/* the range of fetches killed in mid-call */
 	XLogSegNo	last_cut_off;
 
 	/* The present call. */
@@ -69,6 +75,10 @@ static struct
 	bool		passed_on;		/* a standby was told of a failure unchecked */
 }			doubt;
 
+/*
+ * A witness counts only for the command that restored it, since another may
+ * lead to another archive.
+ */
 static uint32
 command_hash(void)
 {
@@ -85,6 +95,10 @@ segment_of(const char *name)
 	return segno;
 }
 
+/*
+ * After any other exit, recovery is not over, and the next start must know of
+ * our fetches.
+ */
 static void
 remove_mark_after_recovery(int code, Datum arg)
 {
@@ -92,6 +106,10 @@ remove_mark_after_recovery(int code, Datum arg)
 		walspeed_fetch_mark_remove();
 }
 
+/*
+ * Which fetches the earlier start cut off is not known, so we assume all that
+ * it could have had.
+ */
 static void
 load_mark(void)
 {
@@ -193,6 +211,7 @@ walspeed_promotion_is_wanted(void)
 	return IsPromoteSignaled() || PromoteIsTriggered();
 }
 
+/* Will PostgreSQL ask again after a failure, instead of ending recovery? */
 static bool
 is_polling(void)
 {
@@ -263,7 +282,11 @@ is_cleared(const char *name)
 		(is_polling() || (IsXLogFileName(name) && !doubt.ever_refused));
 }
 
-/* It goes to PostgreSQL's own path, since the command may fail with any other. */
+/*
+ * Runs restore_command for the witness, and counts the answer. The file goes
+ * to PostgreSQL's own path, since the command may fail with any other, and is
+ * removed again.
+ */
 static void
 ask_witness(const char *name, const char *path)
 {
@@ -324,8 +347,10 @@ pause_for(int64 pause_ns)
 }
 
 /*
- * PostgreSQL's own call for that file has ended with that status. Returns true if it
- * must be made again; there is then nothing at "path".
+ * RestoreArchivedFile() calls this when its own call for that file has ended
+ * with that status. Returns true if the call must be made again; there is
+ * then nothing at "path". This may pause first, and may exit on a request to
+ * shut down.
  */
 bool
 walspeed_fetch_retry(const char *name, const char *path, int status)
@@ -380,9 +405,10 @@ walspeed_fetch_retry(const char *name, const char *path, int status)
 }
 
 /*
- * A standby has found no more WAL, and has been told to promote. Returns true if it
- * must first ask the archive again, because it heard of the failure while it could
- * still be expected to poll.
+ * WaitForWALToBecomeAvailable() calls this when a standby has found no more
+ * WAL, and has been told to promote. Returns true, once, if it must first ask
+ * the archive again. We passed its last failure on unchecked, expecting it to
+ * poll, so it could otherwise promote short of the end of the archive.
  */
 bool
 walspeed_fetch_must_ask_again(void)

@@ -67,6 +67,11 @@
 #define PATIENCE_NS (5 * NS_PER_S)
 #define PATIENCE_IN_PROMOTION_NS NS_PER_S
 
+/*
+ * A job starts as FETCH_UNDER_WAY, and its supervisor sets one of the other
+ * outcomes, once. FETCH_KILLED is never stored: the startup process infers it
+ * when the supervisor has gone without a word.
+ */
 typedef enum FetchOutcome
 {
 	FETCH_UNDER_WAY,
@@ -77,14 +82,20 @@ typedef enum FetchOutcome
 	FETCH_KILLED,
 } FetchOutcome;
 
-/* An exit status would not do, since a supervisor may have to stay. */
+/*
+ * The supervisor writes this, in memory that it shares only with the startup
+ * process. An exit status would not do, since a supervisor may have to stay.
+ */
 typedef struct FetchProgress
 {
 	volatile sig_atomic_t command_exited;
 	volatile sig_atomic_t outcome;	/* set when the file is no longer touched */
 } FetchProgress;
 
-/* Supervisors that were released before they had exited. */
+/*
+ * The startup process's: supervisors that were released before they had
+ * exited.
+ */
 static List *unreaped = NIL;
 
 static void
@@ -205,6 +216,10 @@ outlive_command(void)
 	}
 }
 
+/*
+ * Checks and syncs the file in the supervisor, so that the startup process
+ * has only to rename it.
+ */
 static FetchOutcome
 examine(const char *path, XLogSegNo segno, uint64 system_identifier)
 {
@@ -267,7 +282,10 @@ supervise(pid_t parent, const WalspeedFetchJob *job, char *command, const char *
 	close_inherited_files();
 	set_ps_display(psprintf("fetching %s", name));
 
-	/* As a subreaper we can wait for the shell's children too. */
+	/*
+	 * As a subreaper we can wait for the shell's children too. The parent may
+	 * have died before we asked for the signal, so we look afterwards.
+	 */
 	if (setpgid(0, 0) != 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 ||
 		prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != parent)
 		return;
@@ -277,6 +295,7 @@ supervise(pid_t parent, const WalspeedFetchJob *job, char *command, const char *
 	all_ended = end_command();
 	if (!all_ended)
 		walspeed_fetch_mark_hold(job->progress->command_exited ? NULL : name);
+	Assert(job->progress->outcome == FETCH_UNDER_WAY);
 	job->progress->outcome = succeeded ? examine(path, job->segno, system_identifier) : FETCH_COMMAND_FAILED;
 
 	if (!all_ended)
@@ -341,7 +360,10 @@ walspeed_fetch_job_start(WalspeedFetchJob *job, const char *command,
 	return job->supervisor > 0;
 }
 
-/* Returns false, and does not wait, if the supervisor still runs. */
+/*
+ * Returns whether the supervisor has exited, and then collects it. Never
+ * waits.
+ */
 static bool
 reap(pid_t supervisor)
 {
@@ -361,6 +383,10 @@ reap(pid_t supervisor)
 	return true;
 }
 
+/*
+ * Looks at the supervisor before its outcome, or one that had just finished
+ * could seem to have been killed.
+ */
 static FetchOutcome
 poll_outcome(WalspeedFetchJob *job)
 {
@@ -371,7 +397,10 @@ poll_outcome(WalspeedFetchJob *job)
 	return job->progress->outcome;
 }
 
-/* Unlike copy_file(), this raises no error. */
+/*
+ * For a pg_wal on another file system. Unlike copy_file(), this raises no
+ * error.
+ */
 static bool
 copy_segment(const char *from, const char *to)
 {

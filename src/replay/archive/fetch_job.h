@@ -10,23 +10,32 @@
 
 #include "access/xlogdefs.h"
 
+/*
+ * Only fetch.c uses jobs, in the startup process. A job that has started must
+ * be delivered successfully or canceled, and then released.
+ */
 typedef struct WalspeedFetchJob
 {
 	XLogSegNo	segno;
 	pid_t		supervisor;		/* also the process group; 0 once reaped */
 	struct FetchProgress *progress; /* shared with the supervisor */
 	int64		canceled_ns;
-	char		directory[96];
+	char		directory[96];	/* holds its file until that is delivered */
 } WalspeedFetchJob;
 
-/* "command" has its placeholders. On failure this logs why, and holds nothing. */
+/*
+ * Starts to fetch that segment. "command" still has its placeholders, and
+ * "restart_name" is for %r. On failure this logs why, and there is nothing to
+ * release.
+ */
 extern bool walspeed_fetch_job_start(WalspeedFetchJob *job, const char *command,
 									 TimeLineID tli, XLogSegNo segno, const char *restart_name);
 
 /*
- * Waits for the job, and moves its file to "path". Returns NULL, or else why
- * there is no file there. A request to shut down is obeyed meanwhile. The job
- * gets "expected_ns" and some seconds more.
+ * Waits for the job, and moves its file to "path". Returns NULL, or else a
+ * constant that says why there is no file there. The job gets "expected_ns"
+ * and some seconds more. A request to shut down is obeyed meanwhile, so this
+ * may not return.
  */
 extern const char *walspeed_fetch_job_deliver(WalspeedFetchJob *job, const char *path,
 											  int64 expected_ns);

@@ -17,7 +17,11 @@ typedef struct WalspeedWitness
 	uint32		command_hash;
 } WalspeedWitness;
 
-/* For the startup process. Writing sets errno if it fails. */
+/*
+ * These are for the startup process. Writing sets errno if it fails. Reading
+ * returns false if there is no usable mark, and otherwise gives the time
+ * since the last fetch.
+ */
 extern bool walspeed_fetch_mark_write(const WalspeedWitness *witness);
 extern bool walspeed_fetch_mark_read(WalspeedWitness *witness, int64 *age_ns);
 extern void walspeed_fetch_mark_remove(void);

@@ -3,6 +3,13 @@
  * fetch_policy.c
  *	  How far to fetch ahead, and when a failed call can be believed.
  *
+ * The depth is the number of fetches under way. It doubles while consecutive
+ * segments are restored. When a fetch fails although the archive had its file,
+ * the archive may be limiting its callers, so the depth is halved and climbs
+ * back slowly.
+ *
+ * These are pure functions, which fetch.c and fetch_doubt.c call.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -10,7 +17,10 @@
 #include "portability/instr_time.h"
 #include "walspeed/replay/archive/fetch_policy.h"
 
-/* In segments. Each failure doubles it. */
+/*
+ * How many segments must be restored before a depth that has failed is tried
+ * again. Each failure doubles it.
+ */
 #define MIN_PROBATION 8
 #define MAX_PROBATION 128
 

@@ -54,6 +54,7 @@ typedef enum WalspeedMissStep
 	WALSPEED_MISS_ASK_WITNESS,	/* and then pause, and call again */
 } WalspeedMissStep;
 
+/* fetch_doubt.c asks this after each failure of the call. */
 extern WalspeedMissStep walspeed_miss_step(const WalspeedMiss *miss);
 
 /* The pause before the next call, once the witness's answer has been counted. */
