@@ -22,7 +22,7 @@ class Checkout:
             directory.mkdir()
         for name in ("docs", "examples", "packaging", "patches", "scripts", "src"):
             shutil.copytree(ROOT / name, self.root / name)
-        for name in ("LICENSE", "Makefile", "README.md"):
+        for name in ("CHANGELOG.md", "LICENSE", "Makefile", "README.md"):
             shutil.copy(ROOT / name, self.root)
         self.mock("apt-get", "exit 0")  # names no mirror of Debian
         self.mock(

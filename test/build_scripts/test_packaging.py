@@ -103,6 +103,8 @@ def test_the_package_is_inert_and_needs_no_other_postgresql(checkout):
     notices = files.extractfile("./usr/share/doc/walspeed-18/copyright").read()
     assert (stock_source() / "COPYRIGHT").read_bytes() in notices
     assert (checkout.root / "LICENSE").read_bytes() in notices
+    manual = {name.removeprefix("./usr/share/doc/walspeed-18/") for name in files.getnames()}
+    assert {"README.md", "CHANGELOG.md", "docs/install.md", "docs/internals/commit.md"} <= manual
 
 
 @needs_dpkg
