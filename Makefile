@@ -12,20 +12,21 @@
 export PREFIX PG_TARBALL MESON_OPTIONS TO FROM PYTEST_OPTIONS PART RESUME
 
 .NOTPARALLEL:
-.PHONY: all stock release check-build demo install install-stock need-prefix deb deps-build \
-	deps-deb deps-demo deps-bench deps-test deps-lint deps-long test test-long test-unit lint \
-	format patches-edit patches-save patches-rebase clean
+.PHONY: all stock release check-build sanitize-build demo install install-stock need-prefix deb \
+	deps-build deps-deb deps-demo deps-bench deps-quick deps-test deps-lint deps-long test \
+	test-unit test-quick test-long test-sanitized lint format patches-edit patches-save \
+	patches-rebase clean
 
 all: deps-bench stock release
 
-deps-build deps-deb deps-demo deps-bench deps-test deps-lint deps-long:
+deps-build deps-deb deps-demo deps-bench deps-quick deps-test deps-lint deps-long:
 	@scripts/install-deps $(@:deps-%=%)
 
 stock release: deps-build
 	@scripts/build $@
 
-check-build: deps-test
-	@scripts/build check
+check-build sanitize-build: deps-quick
+	@scripts/build $(@:%-build=%)
 
 demo: deps-demo stock release
 	@bench/walspeed-bench demo
@@ -45,11 +46,18 @@ deb: deps-deb
 test-unit: check-build
 	@scripts/test unit
 
-test: stock test-unit
+test-quick: stock test-unit
+	@scripts/test quick
+
+test: deps-test stock release test-unit
 	@scripts/test short
 
-test-long: deps-long stock release test-unit
+test-long: deps-long stock release sanitize-build test-unit
 	@scripts/test long
+	@scripts/test sanitized
+
+test-sanitized: stock release sanitize-build
+	@scripts/test sanitized
 
 lint: deps-lint check-build
 	@scripts/lint

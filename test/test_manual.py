@@ -25,6 +25,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+@pytest.mark.quick
 def test_no_link_is_broken():
     broken = [
         (str(page.relative_to(CHECKOUT)), file.name, anchor)

@@ -15,6 +15,11 @@ def build_dir() -> Path:
     return Path(printed.removesuffix("\n"))
 
 
+def resolve(variant: str) -> str:
+    """WALSPEED_CHECK_BUILD names a build, such as "sanitize", that stands in for "check"."""
+    return os.environ.get("WALSPEED_CHECK_BUILD", variant) if variant == "check" else variant
+
+
 def bindir(variant: str) -> Path:
     """The programs of "stock", "release" or "check", whether or not they are built yet."""
-    return build_dir() / "install" / variant / "bin"
+    return build_dir() / "install" / resolve(variant) / "bin"

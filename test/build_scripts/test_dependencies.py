@@ -26,8 +26,8 @@ def make(tmp_path):
     """make(target): the arguments of each installer and program that the target ran."""
     log, stubs = tmp_path / "log", tmp_path / "stubs"
     subprocess.run(["/usr/bin/python3", "-m", "venv", tmp_path / "build/venv"], check=True)
-    logged = "scripts/build", "scripts/install-tools", "bench/walspeed-bench", "build/venv/bin/pip"
-    for program in (*logged, "stubs/apt-get"):
+    scripts = "scripts/build", "scripts/install-tools", "scripts/test"
+    for program in (*scripts, "bench/walspeed-bench", "build/venv/bin/pip", "stubs/apt-get"):
         write_program(tmp_path / program, f'echo "${{0##*/}}" "$@" >>"{log}"')
     write_program(stubs / "sudo", 'exec "$@"')
     write_program(stubs / "pkg-config", "exit 1")  # so every library seems to be missing
@@ -59,9 +59,14 @@ def test_each_target_adds_only_what_it_needs(make, tmp_path):
     assert "install-tools" not in everything
     assert everything["pip"][-1] == f"{tmp_path}[study]"
 
-    tests = make("deps-test")
+    quick = make("test-quick")
+    assert "install-tools" not in quick
+    assert "libcmocka-dev" in quick["apt-get"]
+    assert quick["pip"][-1] == f"{tmp_path}[dev]"
+    assert (quick["build"], quick["test"]) == (["stock", "check"], ["unit", "quick"])
+
+    tests = make("test")
     assert tests["install-tools"] == ["short"]
-    assert "libcmocka-dev" in tests["apt-get"]
-    assert tests["pip"][-1] == f"{tmp_path}[dev]"
+    assert (tests["build"], tests["test"]) == (["stock", "release", "check"], ["unit", "short"])
 
     assert "pip" not in make("demo")

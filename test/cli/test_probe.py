@@ -141,6 +141,7 @@ def test_writes_overlap_on_a_slow_disk_with_no_cache(make_simdisk):
     assert disk.stats()["max_in_flight"] >= 8
 
 
+@pytest.mark.quick
 def test_probing_a_live_pg_wal_gives_lines_that_a_server_takes(make_server):
     server = make_server()
     commits = commit(server)

@@ -21,6 +21,7 @@ LOGICAL = {"wal_level": "logical", "wal_buffers": "256kB"}
 NUMBERED_INSERT = "INSERT INTO t VALUES (nextval('ids'), repeat('x', 4000))"
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("sender", "receiver"), [("check", "stock"), ("stock", "check")])
 def test_synchronous_commit_waits_for_the_standby(make_server, make_standby, sender, receiver):
     primary = make_server(build=sender)

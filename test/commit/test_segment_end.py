@@ -2,6 +2,8 @@
 
 import filecmp
 
+import pytest
+
 from support.servers import (
     ARCHIVING,
     KEEP_WAL,
@@ -39,6 +41,7 @@ def test_archive_is_complete_and_in_order_under_load(make_server, make_simdisk, 
     assert archive.count("Transaction/COMMIT", start, end) == commits
 
 
+@pytest.mark.quick
 def test_archive_timeout_archives_a_partly_filled_segment(make_server):
     server = make_server(ARCHIVING)
     # Not at startup: as in stock, the checkpointer would ignore it until it first wakes.

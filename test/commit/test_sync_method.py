@@ -55,6 +55,7 @@ def test_unset_method_is_measured_among_the_safe_ones(make_server, make_simdisk)
     assert server.scalar("SHOW wal_sync_method") == name
 
 
+@pytest.mark.quick
 def test_measuring_leaves_no_file_and_changes_no_segment(cluster):
     def contents():
         wal = cluster.data / "pg_wal"

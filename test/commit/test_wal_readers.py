@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from support.servers import (
     INSERT,
     KEEP_WAL,
@@ -17,6 +19,7 @@ from support.wal import Wal, emit, end_position
 from walspeed_harness.cluster import Cluster
 
 
+@pytest.mark.quick
 @both_write_paths
 def test_prepare_record_that_spans_two_segments_is_read_back(make_server, path):
     two_phase = {"max_prepared_transactions": 5, "wal_buffers": "512kB"}

@@ -60,6 +60,7 @@ def test_zeros_follow_the_last_record_in_a_recycled_segment(make_server, make_si
     assert wal.is_zero(end, page + PAGE) == (fault == "none")
 
 
+@pytest.mark.quick
 def test_full_pages_of_an_open_transaction_are_written_in_the_background(make_server):
     server = make_server(QUIET | {"wal_buffers": "16MB"})
     with server.connect() as connection, connection.transaction(), counting(server) as moved:

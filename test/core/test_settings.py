@@ -49,6 +49,7 @@ def test_bad_setting_is_only_logged_on_reload(make_server):
     assert "FATAL" not in server.log_text()
 
 
+@pytest.mark.quick
 def test_alter_system_refuses_what_would_stop_the_next_start(make_server):
     server = make_server()
     for name, value in [("walspeed.enginee", "disk"), ("walspeed.engine", "turbo")]:

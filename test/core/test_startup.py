@@ -72,6 +72,7 @@ def test_server_works_with_no_worker(make_server):
     assert row_count(server) == commits
 
 
+@pytest.mark.quick
 def test_engine_takes_over_again_after_a_backend_crashes(make_server):
     server = make_server()
     commits = commit(server)

@@ -68,6 +68,7 @@ def test_queries_get_every_slot_of_the_setting_and_no_more(make_server, make_sta
     assert "max_worker_processes setting:         4\n" in primary.tool("pg_controldata")
 
 
+@pytest.mark.quick
 def test_helpers_are_shown_and_need_no_slot_of_the_setting(make_server, make_standby):
     primary = make_server({"max_worker_processes": 0})
     fill_for_parallel_scans(primary)

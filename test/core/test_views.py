@@ -47,6 +47,7 @@ def histogram(server, name):
     return dict(server.sql(query, [name]))
 
 
+@pytest.mark.quick
 def test_view_has_one_row_that_counts_commits(make_server):
     server = make_server(QUIET)
     assert server.sql("SELECT engine FROM pg_stat_walspeed") == [("disk",)]

@@ -27,6 +27,7 @@ def make_trial(request, make_cluster, make_simdisk, memory):
         path="measured",
         *,
         engine="disk",
+        build="check",
         settings=None,
         recoverer="walspeed",
         on_disk="wal",
@@ -55,7 +56,7 @@ def make_trial(request, make_cluster, make_simdisk, memory):
                 devices["ring_disk"] = make_simdisk(**defaults | options | {"latency_us": 0})
             chosen["walspeed.ring_directory"] = devices.get("ring_disk", disk).path / "rings"
 
-        cluster = make_cluster(segment_mb=segment_mb, **places)
+        cluster = make_cluster(builds.bindir(build), segment_mb=segment_mb, **places)
         stock = builds.bindir("stock") if recoverer == "stock" else None
         trial = Trial(cluster, disk, chosen | (settings or {}), seed=seed, stock=stock, **devices)
         trial.begin({"min_wal_size": 2 * segment_mb, "max_wal_size": max(16, 3 * segment_mb)})

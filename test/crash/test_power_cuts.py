@@ -21,12 +21,15 @@ class Series(NamedTuple):
     cache: str
     on_disk: str
     segment_mb: int = 1
+    build: str = "check"
 
 
 SAMPLE = [
     Series("ext4", 512, "walspeed", "measured", "volatile", "cluster"),
     Series("xfs", 512, "stock", "open_direct", "none", "wal"),
     Series("btrfs", 4096, "walspeed", "fdatasync-buffered", "volatile", "wal"),
+    # The server that users run, whose timing differs most from the others'.
+    Series("ext4", 512, "walspeed", "measured", "volatile", "cluster", build="release"),
 ]
 
 

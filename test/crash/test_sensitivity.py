@@ -39,6 +39,7 @@ def test_a_fault_loses_acknowledged_commits(make_trial, tally, fault, path, disk
     tally(f"fault {fault} ({path}) detected", {"cuts": trial.counts["cuts"]})
 
 
+@pytest.mark.quick
 def test_without_a_fault_the_unruly_disk_loses_nothing(make_trial):
     trial = make_trial("open_datasync-direct", **UNRULY)
     for mix in [TINY, BURSTS] * 3:

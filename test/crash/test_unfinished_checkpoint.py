@@ -1,6 +1,9 @@
 """A prepared transaction survives a crash between a checkpoint's two-phase files and pg_control."""
 
+import pytest
 
+
+@pytest.mark.quick
 def test_prepared_transaction_survives(cluster):
     cluster.configure({"max_prepared_transactions": 5})
     cluster.start()

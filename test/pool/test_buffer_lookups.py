@@ -67,6 +67,7 @@ def assert_caught(server, statement):
     wait_for_exit(server)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("settings", [{}, QUIET], ids=["replica", "minimal"])
 def test_small_relations_are_looked_up_and_large_ones_scanned_for(make_pool, settings):
     server = make_pool(settings)

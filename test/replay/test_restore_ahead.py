@@ -210,6 +210,7 @@ def wait_for_staged_files(server, count=AHEAD):
     wait_until(lambda: len(whole()) == count, "the files are staged")
 
 
+@pytest.mark.quick
 def test_segments_are_fetched_at_once_and_restored_as_by_stock(recover, archive):
     server = recover('ahead -eq 6 && await "ahead 9" calls')
     stock = recover(build="stock")

@@ -113,6 +113,7 @@ def test_at_stop_points(recorded, compare_at_targets, name, mode, build, seed):
     compare_at_targets(name, f"stops{seed}", targets, mode, build)
 
 
+@pytest.mark.quick
 def test_at_each_kind_of_target(recorded, compare_at_targets):
     compare_at_targets("no-images", "named", named_targets(recorded("no-images")), "worker")
 
@@ -124,6 +125,7 @@ def test_at_each_kind_of_target(recorded, compare_at_targets):
             [
                 *(("no-images", "crash", mode, "check") for mode in MODES),
                 *(("images", "crash", mode, "check") for mode in ["auto", "roomy", "io_uring"]),
+                ("no-images", "crash", "direct-worker", "release"),
                 *(
                     (name, start, "worker", "check")
                     for name in MAIN

@@ -221,6 +221,7 @@ def test_an_apply_delay_holds_back_commits(pair, ended_by):
         pair.assert_used()
 
 
+@pytest.mark.quick
 def test_promotion_applies_the_backlog_first(pair):
     pair.start_paused()
     pair.write_steps()

@@ -11,6 +11,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--record", type=Path, help="the file of tests that have passed on this code")
     parser.addoption("--resume", choices=["auto", "always", "never"], default="auto")
     parser.addoption("--part", default="", help="the only folder of test/ to run")
+    parser.addoption("--length", choices=["long", "short"], default="long", help="which tests")
+    parser.addoption("--title", default="long tests", help="what the summary calls them")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -44,6 +46,8 @@ class Record:
         self.path: Path = config.getoption("record")
         self.all_tests = self.path.with_suffix(".all")
         self.part: str = config.getoption("part")
+        self.long: bool = config.getoption("length") == "long"
+        self.title: str = config.getoption("title")
         self.worker: dict[str, Any] | None = getattr(config, "workerinput", None)
         self.awaiting_teardown: set[str] = set()
         if self.worker:
@@ -58,12 +62,12 @@ class Record:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        long = [item for item in items if item.get_closest_marker("long")]
+        due = [item for item in items if bool(item.get_closest_marker("long")) == self.long]
         if not self.worker or self.worker["workerid"] == "gw0":
-            self.all_tests.write_text("".join(f"{item.nodeid}\n" for item in long))
+            self.all_tests.write_text("".join(f"{item.nodeid}\n" for item in due))
         items[:] = [
             item
-            for item in long
+            for item in due
             if item.nodeid not in self.passed_before and self.part in ("", part_of(item.nodeid))
         ]
 
@@ -90,7 +94,7 @@ class Record:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         left, total = self.left(), len(read_names(self.all_tests))
         parts = ", ".join(f"{count} in {part}" for part, count in sorted(left.items()))
-        terminalreporter.section("long tests")
+        terminalreporter.section(self.title)
         terminalreporter.line(
             f"{left.total()} of {total} are left" + (f": {parts}" if left else "")
         )

@@ -30,7 +30,7 @@ def source_dir() -> Path:
 
 
 def _objects_dir() -> Path:
-    return builds.build_dir() / "walspeed" / "check"
+    return builds.build_dir() / "walspeed" / builds.resolve("check")
 
 
 def _logged(pattern: str, logs: Iterable[Path]) -> list[str]:

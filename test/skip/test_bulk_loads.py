@@ -77,6 +77,7 @@ def test_resetting_the_threshold_goes_back_to_measuring(make_server):
     assert load(server, create("loaded", MB))["skip_trials"] == 1
 
 
+@pytest.mark.quick
 def test_a_large_load_is_synced_and_its_trial_is_bounded(make_server):
     server = make_server(QUIET)
     moved = load(server, create("loaded", 24 * MB))

@@ -29,6 +29,7 @@ def test_lone_committer_never_waits_for_a_group_and_never_pads(make_slow_server,
     assert (moved["group_waits"], moved["padding_records"]) == (0, 0)
 
 
+@pytest.mark.quick
 def test_concurrent_commits_share_writes_and_overlap(make_slow_server):
     server = make_slow_server()
     with counting(server) as moved:

@@ -53,6 +53,7 @@ def test_setting_turns_padding_off(make_slow_server):
     assert padding_in(server, start, emit(server, 0)) == (0, 0)
 
 
+@pytest.mark.quick
 def test_stock_streams_dumps_and_recovers_padded_wal(make_slow_server, make_standby):
     server = make_slow_server(KEEP_WAL)
     standby = make_standby(server, {"debug_io_direct": ""}, build="stock")

@@ -217,6 +217,7 @@ def test_standby_crashes_between_the_flush_and_the_mark(make_pair, name, fault):
     assert archived(standby) == sorted(archived(standby))
 
 
+@pytest.mark.quick
 def test_receiver_exits_before_the_mark_and_no_wal_follows(make_pair):
     primary, standby, segment = make_pair(ARCHIVING | ALWAYS)
     receiver = pid_of(standby, "walreceiver")

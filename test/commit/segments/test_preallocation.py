@@ -42,6 +42,7 @@ def leave_free(disk, size):
         os.posix_fallocate(ballast.fileno(), 0, shutil.disk_usage(disk.path).free - size)
 
 
+@pytest.mark.quick
 def test_writers_find_the_next_segment_ready(make_server):
     server = make_server()
     with counting(server) as moved:

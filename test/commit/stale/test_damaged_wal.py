@@ -132,6 +132,7 @@ def test_a_bad_checksum_names_every_segment_of_the_record(make_server):
     assert tail.wal.file(tail.hole).name in cause
 
 
+@pytest.mark.quick
 def test_the_last_checkpoint_is_proof(make_server):
     server = make_server()
     wal = Wal(server)

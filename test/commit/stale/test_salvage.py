@@ -16,6 +16,7 @@ from walspeed_harness import builds
 from walspeed_harness.cluster import make_server_dir
 
 
+@pytest.mark.quick
 def test_copy_is_outside_pg_wal_logged_and_readable_by_stock(make_server):
     server = make_server(SETTINGS)
     tail = crash_with_tail(server, 2 * MB)

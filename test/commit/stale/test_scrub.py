@@ -93,6 +93,7 @@ def test_scrub_follows_records_for_more_than_16_mb(make_server):
     assert tail.salvaged().count("Transaction/COMMIT", tail.start, tail.end) == COMMITS
 
 
+@pytest.mark.quick
 def test_records_on_a_page_that_lost_its_header_are_found(make_server):
     server = make_server(SETTINGS)
     tail = crash_with_tail(server, SECTOR, hole_offset=0)
