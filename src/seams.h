@@ -20,12 +20,6 @@
 /* Clear of enum WalSyncMethod, whose header is left alone. */
 #define WAL_SYNC_METHOD_OPEN_DIRECT 100
 
-/*
- * Clear of the READ_BUFFERS_* flags. The read logs no failure, counts none, and
- * neither zeroes nor accepts a bad page, whatever the settings say.
- */
-#define WALSPEED_READ_QUIETLY (1 << 7)
-
 /* Compiles a function, with all that it calls, once more for wider vectors. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
 #define WALSPEED_VECTOR_CLONES __attribute__((target_clones("avx2", "default"), flatten))
@@ -107,9 +101,6 @@ extern void walspeed_segment_timeline_ended(void);
 
 /* commit/worker.c */
 extern void walspeed_worker_note_received(XLogRecPtr upto);
-
-/* replay/reads/async.c */
-extern bool walspeed_read_is_quiet(PgAioHandle *handle);
 
 /* replay/writes/data_sync.c */
 extern bool walspeed_data_sync_begin(void);

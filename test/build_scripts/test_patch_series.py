@@ -19,12 +19,13 @@ def test_the_patches_are_numbered_without_gaps_and_say_why_and_until_when(checko
         assert re.search(r"^Why: .*^Drop when: ", patch.read_text("utf-8"), re.M | re.S), patch.name
 
 
-def test_the_fixes_come_first_and_each_applies_to_stock_alone(checkout):
-    subjects = ("Fix the name", "Stop the server", "Keep advancing minRecoveryPoint")
-    fixes = [patch_named(checkout, subject) for subject in subjects]
-    assert fixes == series(checkout)[: len(fixes)]
+def test_what_postgresql_could_take_comes_first_and_each_applies_to_stock_alone(checkout):
+    fixes = ["Fix the name", "Stop the server", "Keep advancing minRecoveryPoint"]
+    features = ["Allow speculative reads", "Keep the length of the freelist"]
+    patches = [patch_named(checkout, subject) for subject in fixes + features]
+    assert patches == series(checkout)[: len(patches)]
 
-    for patch in fixes:
+    for patch in patches:
         checkout.run(
             "patch", "--dry-run", "--strip=1", "--fuzz=0", "-d", stock_source(), "-i", patch
         )

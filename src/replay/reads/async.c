@@ -14,7 +14,8 @@
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
-#include "storage/aio_internal.h"
+#include "quiet_read.h"
+#include "storage/aio.h"
 #include "storage/bufmgr.h"
 #include "walspeed/core/injection.h"
 #include "walspeed/replay/reads/async.h"
@@ -68,7 +69,7 @@ walspeed_async_start(SMgrRelation file, ForkNumber fork, BlockNumber block, Buff
 			.persistence = RELPERSISTENCE_PERMANENT,
 			.forknum = fork,
 	};
-	in_flight = StartReadBuffer(&read->operation, &read->buffer, block, WALSPEED_READ_QUIETLY);
+	in_flight = StartReadBuffer(&read->operation, &read->buffer, block, READ_BUFFERS_QUIETLY);
 	ReleaseBuffer(read->buffer);
 	*buffer = read->buffer;
 	if (!in_flight)
@@ -96,16 +97,4 @@ walspeed_async_finish_oldest(void)
 		pgaio_wref_wait(&operation->io_wref);
 	if (operation->io_return.result.status != PGAIO_RS_OK)
 		walspeed_replay_count(WALSPEED_REPLAY_ASYNC_READ_FAILURES, 1);
-}
-
-/*
- * md.c's completion callback asks this, in whichever process completes a
- * read, before it logs a failure. It gets no flags from the buffer manager,
- * so we find them in the data of the callback before it.
- */
-bool
-walspeed_read_is_quiet(PgAioHandle *handle)
-{
-	return handle->callbacks[0] == PGAIO_HCB_SHARED_BUFFER_READV &&
-		(handle->callbacks_data[0] & WALSPEED_READ_QUIETLY) != 0;
 }
