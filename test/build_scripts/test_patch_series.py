@@ -19,6 +19,12 @@ def test_the_patches_are_numbered_without_gaps_and_say_why_and_until_when(checko
         assert re.search(r"^Why: .*^Drop when: ", patch.read_text("utf-8"), re.M | re.S), patch.name
 
 
+def test_the_manual_describes_each_patch_once(checkout):
+    page = (checkout.root / "docs/internals/patches.md").read_text("utf-8")
+    described = re.findall(r"^(?:\| |\*\*)(\d{4})\b", page, re.MULTILINE)
+    assert described == [patch.name[:4] for patch in series(checkout)]
+
+
 def test_what_postgresql_could_take_comes_first_and_each_applies_to_stock_alone(checkout):
     fixes = ["Fix the name", "Stop the server", "Keep advancing minRecoveryPoint"]
     features = ["Allow speculative reads", "Keep the length of the freelist"]
