@@ -6,7 +6,7 @@ from rigs import history
 from rigs.datadir import differences
 from rigs.history import run_single_user
 from support.injection import InjectionPoints
-from support.modes import ASYNC, NO_HELPERS, NO_IMAGES, with_fault
+from support.modes import ASYNC, NO_HELPERS, NO_IMAGES, assert_harm_unless_none, with_fault
 
 FILL = "INSERT INTO t SELECT {}, repeat('f', 1000) FROM generate_series(1, 7000)"
 CREATE = "CREATE TABLE t (round int, filler char(1000) STORAGE PLAIN)"
@@ -54,7 +54,7 @@ def compare(once, work, make_replayer):
             script.__name__, lambda path: history.record(path, prepare, script, NO_IMAGES)
         )
         stock = make_replayer(recorded, start, build="stock")
-        stock.to_end()
+        stock.to_end({"bgwriter_lru_maxpages": 0})  # stock's would write to a dropped file
 
         points = InjectionPoints(work, point)
         replayer = make_replayer(recorded, start)
@@ -69,6 +69,16 @@ def test_the_cleaner_writes_to_the_new_file(compare, fault):
     point = "redo-waits-for-cleaner"
     harm = compare(create_table, reuse_a_relfilenumber, "crash", point, with_fault(fault))
     assert bool(harm) == (fault != "none"), harm
+
+
+@pytest.mark.parametrize("fault", ["none", pytest.param("stale_files", marks=pytest.mark.long)])
+def test_the_background_writer_writes_to_the_new_file(compare, fault):
+    """Only hints read ahead here, so no other process has a file open."""
+    eager = {"bgwriter_delay": 10, "bgwriter_lru_multiplier": 10, "walspeed.replay_reads": "hint"}
+    settings = with_fault(fault) | NO_HELPERS | eager
+    assert_harm_unless_none(
+        fault, lambda: bool(compare(create_table, reuse_a_relfilenumber, "crash", "none", settings))
+    )
 
 
 @pytest.mark.parametrize("fault", ["none", "no_read_barrier"])

@@ -4,9 +4,10 @@
  *	  Has helpers close the files that redo has dropped.
  *
  * Redo may drop a relation and later create another under the same file name. A
- * backend hears of the drop by a shared invalidation, but the cleaner and the I/O
- * workers get none. With the old file still open, the cleaner would write the new
- * relation's pages into it, where they are lost, and a worker would read from it.
+ * backend hears of the drop by a shared invalidation, but the cleaner, the I/O
+ * workers, the background writer and the checkpointer get none. With the old file
+ * still open, one of them would write the new relation's pages into it, where they
+ * are lost, or would read from it.
  *
  * So redo counts its drops, and a helper that finds the count changed closes all
  * its files. Dropping a database needs none of this: PostgreSQL then makes every
@@ -53,7 +54,8 @@ walspeed_files_removed(void)
 }
 
 /*
- * For the cleaner and the I/O workers, before they open a file. The pages that
+ * For the cleaner, the I/O workers, the background writer and the checkpointer,
+ * before they open a file. A single-user server needs no word. The pages that
  * they will read or write must be pinned already: a drop waits for those pins, so
  * it cannot fall between this check and the I/O. This may free every
  * SMgrRelation, so the caller must keep no pointer to one.
@@ -64,8 +66,7 @@ walspeed_close_stale_files(void)
 	static uint32 seen;			/* by this process */
 	uint32		generation = pg_atomic_read_u32(file_generation);
 
-	Assert(IsUnderPostmaster && !AmStartupProcess());
-	if (generation != seen && !WALSPEED_FAULT(STALE_FILES))
+	if (generation != seen && IsUnderPostmaster && !WALSPEED_FAULT(STALE_FILES))
 		smgrdestroyall();
 	seen = generation;
 }
