@@ -9,16 +9,7 @@
 #define WALSPEED_RING_COMMANDS_H
 
 #include "catalog/pg_control.h"
-
-/* Scripts rely on these. */
-typedef enum WalspeedExit
-{
-	WALSPEED_EXIT_CLEAR = 0,
-	WALSPEED_EXIT_ERROR = 1,
-	WALSPEED_EXIT_NEEDS_DRAIN = 2,
-	WALSPEED_EXIT_RUNNING = 3,
-	WALSPEED_EXIT_UNUSABLE = 4,
-} WalspeedExit;
+#include "walspeed/cli/exit_status.h"
 
 /* These run in the data directory. ring_path is absolute, or NULL for the fence's ring. */
 extern WalspeedExit walspeed_status(const char *ring_path);

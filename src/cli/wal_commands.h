@@ -9,7 +9,7 @@
 #define WALSPEED_WAL_COMMANDS_H
 
 #include "catalog/pg_control.h"
-#include "walspeed/cli/ring_commands.h"
+#include "walspeed/cli/exit_status.h"
 
 /*
  * These run in the data directory of a stopped server, when no ring is left to

@@ -21,8 +21,6 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/seams.h"
 
-const WalspeedEngine *walspeed_engine;
-
 static const char *reason;
 static const char *why_not_mapped;
 static bool storage_examined;

@@ -39,6 +39,8 @@ typedef enum EngineState
 	ENGINE_DECLINED,			/* it could not be armed */
 } EngineState;
 
+const WalspeedEngine *walspeed_engine;
+
 static pg_atomic_uint32 *engine_state;
 static uint64 pages_since_idle;
 

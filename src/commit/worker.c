@@ -40,6 +40,7 @@ walspeed_worker_count(void)
 void
 walspeed_worker_begin(void)
 {
+	walspeed_stalls_ignore();
 	walspeed_report_own_errors(&walspeed_stats->report);
 }
 

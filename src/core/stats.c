@@ -12,7 +12,6 @@
 
 #include "port/pg_bitutils.h"
 #include "utils/wait_event.h"
-#include "walspeed/core/helpers.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/clock.h"
 
@@ -22,6 +21,7 @@ WalspeedStats *walspeed_stats;
 
 static int	stall_depth;
 static int64 stall_began_ns;
+static bool stalls_ignored;
 
 const char *const walspeed_counter_names[WALSPEED_NUM_PLAIN_COUNTERS] = {
 	[WALSPEED_COMMITS] = "commits",
@@ -118,6 +118,12 @@ walspeed_count_write(int64 began_ns, uint64 bytes)
 }
 
 void
+walspeed_stalls_ignore(void)
+{
+	stalls_ignored = true;
+}
+
+void
 walspeed_stall_begin(void)
 {
 	if (stall_depth++ == 0)
@@ -127,7 +133,8 @@ walspeed_stall_begin(void)
 void
 walspeed_stall_end(void)
 {
-	if (--stall_depth > 0 || walspeed_am_helper(WALSPEED_WORKER))
+	Assert(stall_depth > 0);
+	if (--stall_depth > 0 || stalls_ignored)
 		return;
 	walspeed_count(WALSPEED_STALLS, 1);
 	walspeed_count(WALSPEED_STALL_TIME_US, (walspeed_now_ns() - stall_began_ns) / NS_PER_US);

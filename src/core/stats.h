@@ -87,6 +87,9 @@ extern void walspeed_count_write(int64 began_ns, uint64 bytes);
 extern void walspeed_stall_begin(void);
 extern void walspeed_stall_end(void);
 
+/* For the worker: when it does such work, nobody is held up. */
+extern void walspeed_stalls_ignore(void);
+
 static inline pg_atomic_uint64 *
 walspeed_counter(WalspeedCounter counter)
 {
