@@ -21,74 +21,74 @@
 #define FAULT_ALIGNMENT (64 * 1024)
 
 static WalspeedMapEntry *
-window_for(WalspeedMapCache *windows, uint64 address)
+entry_for(WalspeedMapCache *cache, uint64 address)
 {
-	uint64		start = walspeed_round_down(address, windows->span);
-	WalspeedMapEntry *victim = &windows->slots[0];
+	uint64		start = walspeed_round_down(address, cache->span);
+	WalspeedMapEntry *victim = &cache->entries[0];
 
 	for (int i = 0; i < WALSPEED_MAP_CACHE_ENTRIES; i++)
 	{
-		WalspeedMapEntry *window = &windows->slots[i];
+		WalspeedMapEntry *entry = &cache->entries[i];
 
-		if (window->start == start && window->mapping.base != NULL)
-			return window;
-		if (window->last_use < victim->last_use)
-			victim = window;
+		if (entry->start == start && entry->mapping.base != NULL)
+			return entry;
+		if (entry->last_use < victim->last_use)
+			victim = entry;
 	}
 
 	walspeed_pmem_unmap(&victim->mapping);
-	if (!windows->map(&victim->mapping, start))
+	if (!cache->map(&victim->mapping, start))
 		return NULL;
 	victim->start = victim->faulted_upto = start;
-	victim->last_use = ++windows->clock;
+	victim->last_use = ++cache->clock;
 	return victim;
 }
 
 char *
-walspeed_map_cache_at(WalspeedMapCache *windows, uint64 address, const WalspeedMapping **mapping)
+walspeed_map_cache_at(WalspeedMapCache *cache, uint64 address, const WalspeedMapping **mapping)
 {
-	WalspeedMapEntry *window = window_for(windows, address);
+	WalspeedMapEntry *entry = entry_for(cache, address);
 
-	if (window == NULL)
+	if (entry == NULL)
 		return NULL;
-	window->last_use = ++windows->clock;
-	if (address / SMALL_PAGE != windows->last_page)
+	entry->last_use = ++cache->clock;
+	if (address / SMALL_PAGE != cache->last_page)
 	{
-		windows->last_page = address / SMALL_PAGE;
-		windows->pages_touched++;
+		cache->last_page = address / SMALL_PAGE;
+		cache->pages_touched++;
 	}
-	*mapping = &window->mapping;
-	return window->mapping.base + (address - window->start);
+	*mapping = &entry->mapping;
+	return entry->mapping.base + (address - entry->start);
 }
 
 void
-walspeed_map_cache_warm(WalspeedMapCache *windows, uint64 address)
+walspeed_map_cache_warm(WalspeedMapCache *cache, uint64 address)
 {
-	WalspeedMapEntry *window;
+	WalspeedMapEntry *entry;
 	uint64		from;
 
-	if (windows->pages_touched < BUSY_PAGES ||
-		(window = window_for(windows, address)) == NULL || address < window->faulted_upto)
+	if (cache->pages_touched < BUSY_PAGES ||
+		(entry = entry_for(cache, address)) == NULL || address < entry->faulted_upto)
 		return;
 	from = walspeed_round_down(address, FAULT_ALIGNMENT);
-	window->faulted_upto = Min(walspeed_unit_end(address, WALSPEED_HUGE_PAGE),
-							   window->start + window->mapping.size);
-	walspeed_pmem_fault_in(&window->mapping, window->mapping.base + (from - window->start),
-						   window->faulted_upto - from);
-	windows->pages_touched = 0;
+	entry->faulted_upto = Min(walspeed_unit_end(address, WALSPEED_HUGE_PAGE),
+							   entry->start + entry->mapping.size);
+	walspeed_pmem_fault_in(&entry->mapping, entry->mapping.base + (from - entry->start),
+						   entry->faulted_upto - from);
+	cache->pages_touched = 0;
 }
 
 void
-walspeed_map_cache_close_below(WalspeedMapCache *windows, uint64 address)
+walspeed_map_cache_close_below(WalspeedMapCache *cache, uint64 address)
 {
 	for (int i = 0; i < WALSPEED_MAP_CACHE_ENTRIES; i++)
 	{
-		WalspeedMapEntry *window = &windows->slots[i];
+		WalspeedMapEntry *entry = &cache->entries[i];
 
-		if (window->mapping.base != NULL && window->start + windows->span <= address)
+		if (entry->mapping.base != NULL && entry->start + cache->span <= address)
 		{
-			walspeed_pmem_unmap(&window->mapping);
-			window->last_use = 0;
+			walspeed_pmem_unmap(&entry->mapping);
+			entry->last_use = 0;
 		}
 	}
 }

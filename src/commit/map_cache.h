@@ -22,7 +22,7 @@ typedef struct WalspeedMapEntry
 
 typedef struct WalspeedMapCache
 {
-	/* Windows start at multiples of this power of two. */
+	/* Mappings start at multiples of this power of two. */
 	uint64		span;
 
 	/* Returns false, with errno set, on failure. */
@@ -32,22 +32,22 @@ typedef struct WalspeedMapCache
 	uint64		clock;
 	uint64		last_page;
 	uint64		pages_touched;
-	WalspeedMapEntry slots[WALSPEED_MAP_CACHE_ENTRIES];
+	WalspeedMapEntry entries[WALSPEED_MAP_CACHE_ENTRIES];
 } WalspeedMapCache;
 
 /*
  * Returns where "address" is mapped, or NULL with errno set. The pointer and the
  * mapping are good until the next call of any function here.
  */
-extern char *walspeed_map_cache_at(WalspeedMapCache *windows, uint64 address,
+extern char *walspeed_map_cache_at(WalspeedMapCache *cache, uint64 address,
 								 const WalspeedMapping **mapping);
 
 /* How far past the point of writing walspeed_map_cache_warm() is worth calling. */
 #define WALSPEED_LOOK_AHEAD_BYTES (512 * 1024)
 
 /* Maps and faults in what follows "address", if this process writes often. */
-extern void walspeed_map_cache_warm(WalspeedMapCache *windows, uint64 address);
+extern void walspeed_map_cache_warm(WalspeedMapCache *cache, uint64 address);
 
-extern void walspeed_map_cache_close_below(WalspeedMapCache *windows, uint64 address);
+extern void walspeed_map_cache_close_below(WalspeedMapCache *cache, uint64 address);
 
 #endif							/* WALSPEED_MAP_CACHE_H */

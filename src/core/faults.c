@@ -40,7 +40,7 @@ static const struct config_enum_entry fault_options[] = {
 	{"no_zero_flush", WALSPEED_FAULT_NO_ZERO_FLUSH, false},
 	{"no_header_flush", WALSPEED_FAULT_NO_HEADER_FLUSH, false},
 	{"no_drain_flush", WALSPEED_FAULT_NO_DRAIN_FLUSH, false},
-	{"no_replay_flush", WALSPEED_FAULT_NO_REPLAY_FLUSH, false},
+	{"no_offline_drain_flush", WALSPEED_FAULT_NO_OFFLINE_DRAIN_FLUSH, false},
 	{"no_fence_flush", WALSPEED_FAULT_NO_FENCE_FLUSH, false},
 	{"no_data_sync", WALSPEED_FAULT_NO_DATA_SYNC, false},
 	{"data_sync_fails", WALSPEED_FAULT_DATA_SYNC_FAILS, false},

@@ -236,5 +236,5 @@ void
 walspeed_pmem_store_fence(void)
 {
 	libpmem.drain();
-	walspeed_pmem_sim_fenced();
+	walspeed_pmem_sim_store_fenced();
 }

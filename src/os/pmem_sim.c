@@ -23,7 +23,7 @@
 
 #include "walspeed/os/clock.h"
 
-#define MAX_FENCE_US 1000
+#define MAX_STORE_FENCE_US 1000
 
 char	   *walspeed_pmem_sim_directory;
 
@@ -157,11 +157,11 @@ walspeed_pmem_sim_flushed(const WalspeedMapping *mapping, const char *start, Siz
 
 /* The kernel copies under the shadow's lock, so an older image of a line never lands last. */
 void
-walspeed_pmem_sim_fenced(void)
+walspeed_pmem_sim_store_fenced(void)
 {
 	/* Slow and uneven, so that cuts fall within fences and fences overtake. */
 	if (npending > 0)
-		pg_usleep(walspeed_now_ns() % MAX_FENCE_US);
+		pg_usleep(walspeed_now_ns() % MAX_STORE_FENCE_US);
 
 	for (int i = 0; i < npending; i++)
 	{

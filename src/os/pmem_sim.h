@@ -28,7 +28,7 @@ extern void walspeed_pmem_sim_synced(int fd, uint64 offset, uint64 size);
 extern void walspeed_pmem_sim_mapped(WalspeedMapping *mapping, int fd);
 extern void walspeed_pmem_sim_unmapped(const WalspeedMapping *mapping);
 extern void walspeed_pmem_sim_flushed(const WalspeedMapping *mapping, const char *start, Size size);
-extern void walspeed_pmem_sim_fenced(void);
+extern void walspeed_pmem_sim_store_fenced(void);
 
 #else
 
@@ -38,7 +38,7 @@ extern void walspeed_pmem_sim_fenced(void);
 #define walspeed_pmem_sim_mapped(mapping, fd) ((void) 0)
 #define walspeed_pmem_sim_unmapped(mapping) ((void) 0)
 #define walspeed_pmem_sim_flushed(mapping, start, size) ((void) 0)
-#define walspeed_pmem_sim_fenced() ((void) 0)
+#define walspeed_pmem_sim_store_fenced() ((void) 0)
 
 #endif
 

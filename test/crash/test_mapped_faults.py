@@ -1,4 +1,4 @@
-"""The mapped engine needs each of its flushes and fences, and each of its erasures."""
+"""The mapped engine needs each of its flushes and store fences, and each of its erasures."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The ring needs each of its flushes and fences."""
+"""The ring needs each of its flushes and store fences."""
 
 import subprocess
 
@@ -78,12 +78,12 @@ def test_drained_wal_is_durable(make_trial, fault):
         trial.recover()
 
 
-@pytest.mark.parametrize("fault", [long("none"), long("no_replay_flush")])
-def test_replayed_wal_is_durable_before_recovery_begins(make_trial, fault):
+@pytest.mark.parametrize("fault", [long("none"), long("no_offline_drain_flush")])
+def test_wal_drained_at_startup_is_durable_before_recovery_begins(make_trial, fault):
     trial = make_trial(engine="ring-emulated", settings=with_fault("none"))
     cut_with_commits_in_the_ring(trial)
 
-    # A mistake that stops the server just after the replay, before anything else can flush.
+    # A mistake that stops the server just after the drain, before anything else can flush.
     signal = trial.cluster.data / "recovery.signal"
     subprocess.run(as_server_user("touch", signal), check=True, cwd="/")
     with pytest.raises(ServerError, match=r"(?s)drained ring.*restore_command"):
@@ -94,7 +94,7 @@ def test_replayed_wal_is_durable_before_recovery_begins(make_trial, fault):
         trial.recover()
 
 
-@pytest.mark.parametrize("fault", ["none", long("no_replay_flush")])
+@pytest.mark.parametrize("fault", ["none", long("no_offline_drain_flush")])
 def test_a_single_user_server_without_fsync_drains_durably(make_trial, fault):
     """That is how pg_rewind recovers its target."""
     trial = make_trial(engine="ring-emulated", settings=with_fault("none"), on_disk="cluster")

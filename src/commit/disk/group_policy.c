@@ -56,9 +56,9 @@ device_overlaps(const WalspeedModel *model)
 }
 
 static int
-clients(WalspeedCommitters load)
+clients(WalspeedCommitters committers)
 {
-	return load.waiting + load.writing + load.returning;
+	return committers.waiting + committers.writing + committers.returning;
 }
 
 /* The least time in which the processors could take this many clients round once. */
@@ -88,9 +88,9 @@ walspeed_model_observe(WalspeedModel *model, int64 elapsed_ns, bool overlapped)
  * write; and while clients queue for a processor, it costs nobody anything.
  */
 int64
-walspeed_group_horizon_ns(const WalspeedModel *model, WalspeedCommitters load)
+walspeed_group_horizon_ns(const WalspeedModel *model, WalspeedCommitters committers)
 {
-	return model->alone_ns + round_ns(model, clients(load));
+	return model->alone_ns + round_ns(model, clients(committers));
 }
 
 /*
@@ -107,14 +107,14 @@ walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 horizon_ns)
 
 /* Is there nobody left that the group should wait for? */
 bool
-walspeed_group_is_complete(const WalspeedModel *model, WalspeedCommitters load)
+walspeed_group_is_complete(const WalspeedModel *model, WalspeedCommitters committers)
 {
 	/*
 	 * Two large groups can take turns, one at the device and one at the
 	 * processors.
 	 */
-	return load.returning == 0 ||
-		(load.waiting >= load.returning && round_ns(model, load.returning) >= model->alone_ns);
+	return committers.returning == 0 ||
+		(committers.waiting >= committers.returning && round_ns(model, committers.returning) >= model->alone_ns);
 }
 
 /*
@@ -125,13 +125,13 @@ walspeed_group_is_complete(const WalspeedModel *model, WalspeedCommitters load)
  * or release, and at the horizon in any case.
  */
 int64
-walspeed_group_patience_ns(const WalspeedModel *model, WalspeedCommitters load,
+walspeed_group_patience_ns(const WalspeedModel *model, WalspeedCommitters committers,
 						   int64 since_start_ns, int64 since_news_ns)
 {
-	int64		horizon_ns = walspeed_group_horizon_ns(model, load);
+	int64		horizon_ns = walspeed_group_horizon_ns(model, committers);
 	int64		gap_ns;
 
-	gap_ns = horizon_ns * load.returning / (load.waiting + load.returning);
+	gap_ns = horizon_ns * committers.returning / (committers.waiting + committers.returning);
 	gap_ns = Max(gap_ns, Min(model->alone_ns, MIN_GAP_NS));
 	return Max(0, Min(gap_ns - since_news_ns, horizon_ns - since_start_ns));
 }
@@ -145,9 +145,9 @@ walspeed_model_overlap_pays(const WalspeedModel *model)
 
 /* Is the group worth a write of its own, if padding keeps that from delaying others? */
 bool
-walspeed_group_may_go_early(WalspeedCommitters load)
+walspeed_group_may_go_early(WalspeedCommitters committers)
 {
-	return load.waiting * MAX_GROUPS >= clients(load);
+	return committers.waiting * MAX_GROUPS >= clients(committers);
 }
 
 /* The bytes of padding that may be written, after wal_bytes more of other WAL. */

@@ -29,12 +29,12 @@ typedef struct WalspeedCommitters
 
 extern void walspeed_model_observe(WalspeedModel *model, int64 elapsed_ns, bool overlapped);
 extern bool walspeed_model_overlap_pays(const WalspeedModel *model);
-extern int64 walspeed_group_horizon_ns(const WalspeedModel *model, WalspeedCommitters load);
+extern int64 walspeed_group_horizon_ns(const WalspeedModel *model, WalspeedCommitters committers);
 extern bool walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 horizon_ns);
-extern bool walspeed_group_is_complete(const WalspeedModel *model, WalspeedCommitters load);
-extern int64 walspeed_group_patience_ns(const WalspeedModel *model, WalspeedCommitters load,
+extern bool walspeed_group_is_complete(const WalspeedModel *model, WalspeedCommitters committers);
+extern int64 walspeed_group_patience_ns(const WalspeedModel *model, WalspeedCommitters committers,
 										int64 since_start_ns, int64 since_news_ns);
-extern bool walspeed_group_may_go_early(WalspeedCommitters load);
+extern bool walspeed_group_may_go_early(WalspeedCommitters committers);
 extern int64 walspeed_padding_credit(int64 credit, uint64 wal_bytes);
 extern int64 walspeed_padding_cost(uint32 padding_bytes);
 

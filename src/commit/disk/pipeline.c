@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * pipeline.c
- *	  Takes a process's WAL to the disk, by the steps that schedule.c gives.
+ *	  Takes a process's WAL to the disk, by the actions that schedule.c gives.
  *
  *-------------------------------------------------------------------------
  */
@@ -47,23 +47,23 @@ wake(WalspeedWakeups wakeups)
 }
 
 static void
-do_sleep(const WalspeedBatchAction *step)
+do_sleep(const WalspeedBatchAction *action)
 {
-	bool		gathering = step->timeout_ns > 0;
+	bool		gathering = action->timeout_ns > 0;
 
 	if (gathering)
 		walspeed_count(WALSPEED_GROUP_WAITS, 1);
 	pgstat_report_wait_start(gathering ? walspeed_stats->wait_group : walspeed_stats->wait_flush);
-	walspeed_futex_wait(step->futex, step->seen, step->timeout_ns);
+	walspeed_futex_wait(action->futex, action->seen, action->timeout_ns);
 	pgstat_report_wait_end();
 }
 
 static void
-do_pad(WalspeedRequest *request, const WalspeedBatchAction *step)
+do_pad(WalspeedRequest *request, const WalspeedBatchAction *action)
 {
 	uint32		size;
-	XLogRecPtr	boundary = walspeed_xlog_pad(request->block_size, step->max_padding,
-											 step->padding_limit, &size);
+	XLogRecPtr	boundary = walspeed_xlog_pad(request->block_size, action->max_padding,
+											 action->padding_limit, &size);
 
 	if (boundary != InvalidXLogRecPtr)
 		walspeed_xlog_wait_insertions(boundary);
@@ -72,37 +72,37 @@ do_pad(WalspeedRequest *request, const WalspeedBatchAction *step)
 		walspeed_count(WALSPEED_PADDING_RECORDS, 1);
 		walspeed_count(WALSPEED_PADDING_BYTES, size);
 	}
-	walspeed_schedule_padded(request, step, boundary, size);
+	walspeed_schedule_padded(request, action, boundary, size);
 }
 
 static void
-do_write(const WalspeedBatchAction *step)
+do_write(const WalspeedBatchAction *action)
 {
-	const WalspeedWrite *write = &step->write;
+	const WalspeedWrite *write = &action->write;
 	bool		ends_segment = write->wal_end % wal_segment_size == 0;
 	int64		start_ns = walspeed_now_ns();
 	int64		end_ns;
 
 	walspeed_count_group();
-	if (step->wake_members)
-		walspeed_futex_wake(step->futex, INT_MAX);
-	if (step->wake_walwriter)
+	if (action->wake_members)
+		walspeed_futex_wake(action->futex, INT_MAX);
+	if (action->wake_walwriter)
 		walspeed_engine_wake_walwriter();
 
 	walspeed_writer_write(write);
 	end_ns = walspeed_now_ns();
-	if (step->overlapped)
+	if (action->overlapped)
 		walspeed_count(WALSPEED_OVERLAPPED_WRITES, 1);
 
 	if (ends_segment)
 	{
 		WalspeedBatchAction wait;
 
-		while ((wait = walspeed_schedule_await_head(step->ticket)).kind == WALSPEED_BATCH_DO_SLEEP)
+		while ((wait = walspeed_schedule_await_head(action->ticket)).kind == WALSPEED_BATCH_DO_SLEEP)
 			do_sleep(&wait);
 		walspeed_xlog_finish_segment(write->from / wal_segment_size, write->tli);
 	}
-	wake(walspeed_schedule_written(step, end_ns - start_ns, end_ns));
+	wake(walspeed_schedule_written(action, end_ns - start_ns, end_ns));
 	if (ends_segment)
 		(void) walspeed_helper_wake(WALSPEED_WORKER);
 }
@@ -131,15 +131,15 @@ serve(WalspeedRequest *request)
 	request->may_overlap = request->is_commit && may_overlap(request->method);
 	do
 	{
-		WalspeedBatchAction step = walspeed_schedule_next(request, walspeed_now_ns());
+		WalspeedBatchAction action = walspeed_schedule_next(request, walspeed_now_ns());
 
-		if (step.kind == WALSPEED_BATCH_DO_SLEEP)
-			do_sleep(&step);
-		else if (step.kind == WALSPEED_BATCH_DO_PAD)
-			do_pad(request, &step);
-		else if (step.kind == WALSPEED_BATCH_DO_WRITE)
+		if (action.kind == WALSPEED_BATCH_DO_SLEEP)
+			do_sleep(&action);
+		else if (action.kind == WALSPEED_BATCH_DO_PAD)
+			do_pad(request, &action);
+		else if (action.kind == WALSPEED_BATCH_DO_WRITE)
 		{
-			do_write(&step);
+			do_write(&action);
 			wrote = true;
 		}
 	} while (request->upto > walspeed_xlog_flushed());

@@ -23,7 +23,7 @@
 #define NUM_SLOTS (2 * WALSPEED_MAX_BATCHES)
 
 StaticAssertDecl(WALSPEED_MAX_BATCHES * MAX_BATCH_BYTES <= WALSPEED_MAX_WRITE_AHEAD,
-				 "the batches in flight must fit in the write window");
+				 "the batches in flight must fit in WALSPEED_MAX_WRITE_AHEAD");
 
 /* What a commit zeroes ahead itself, when the WAL writer has not. */
 #define INLINE_ZERO_BYTES (64 * 1024)
@@ -119,13 +119,13 @@ walspeed_schedule_arm(XLogRecPtr end, TimeLineID tli)
 /* ---- Who is where ---- */
 
 static WalspeedCommitters
-current_load(void)
+current_committers(void)
 {
-	WalspeedCommitters load = {.waiting = batch_of(queue->open)->members,.returning = queue->returning};
+	WalspeedCommitters committers = {.waiting = batch_of(queue->open)->members,.returning = queue->returning};
 
 	for (uint64 ticket = queue->head; ticket < queue->open; ticket++)
-		load.writing += batch_of(ticket)->members;
-	return load;
+		committers.writing += batch_of(ticket)->members;
+	return committers;
 }
 
 static void
@@ -146,8 +146,8 @@ note_return(uint64 ticket)
 static void
 arrive(WalspeedRequest *request, int64 now_ns)
 {
-	WalspeedCommitters load = current_load();
-	int64		horizon_ns = walspeed_group_horizon_ns(&queue->model, load);
+	WalspeedCommitters committers = current_committers();
+	int64		horizon_ns = walspeed_group_horizon_ns(&queue->model, committers);
 
 	note_return(last_ticket);
 	if (now_ns - queue->released_ns > 2 * horizon_ns)
@@ -155,7 +155,7 @@ arrive(WalspeedRequest *request, int64 now_ns)
 	request->prompt = walspeed_client_is_prompt(&promptness, now_ns - last_done_ns, horizon_ns);
 	request->arrived = true;
 	queue->arrived_ns = now_ns;
-	if (load.writing > 0)
+	if (committers.writing > 0)
 		queue->crowded_ns = now_ns;
 }
 
@@ -195,11 +195,11 @@ static WalspeedBatchAction
 sleep_on(uint64 ticket, int64 timeout_ns)
 {
 	Batch	   *batch = batch_of(ticket);
-	WalspeedBatchAction step = {.kind = WALSPEED_BATCH_DO_SLEEP,.futex = &batch->futex,.timeout_ns = timeout_ns};
+	WalspeedBatchAction action = {.kind = WALSPEED_BATCH_DO_SLEEP,.futex = &batch->futex,.timeout_ns = timeout_ns};
 
-	step.seen = pg_atomic_read_u32(&batch->futex);
+	action.seen = pg_atomic_read_u32(&batch->futex);
 	batch->has_sleepers = true;
-	return step;
+	return action;
 }
 
 static void
@@ -256,9 +256,9 @@ wants_overlap(const WalspeedRequest *request, int64 now_ns)
  * where batches overlap the WAL writer is asked to put them there first.
  */
 static void
-plan_zeros(WalspeedBatchAction *step, bool overlapping)
+plan_zeros(WalspeedBatchAction *action, bool overlapping)
 {
-	WalspeedWrite *write = &step->write;
+	WalspeedWrite *write = &action->write;
 	XLogRecPtr	page_end = walspeed_round_up(write->wal_end, XLOG_BLCKSZ);
 
 	if (write->upto > queue->zeroed_upto && !WALSPEED_FAULT(NO_PAGE_ZEROING))
@@ -271,7 +271,7 @@ plan_zeros(WalspeedBatchAction *step, bool overlapping)
 
 	if (overlapping && !queue->zeroing_wanted && queue->zeroed_upto % wal_segment_size != 0 &&
 		queue->zeroed_upto < page_end + WALSPEED_MAX_ZERO_BYTES)
-		step->wake_walwriter = queue->zeroing_wanted = true;
+		action->wake_walwriter = queue->zeroing_wanted = true;
 }
 
 static WalspeedBatchAction
@@ -279,26 +279,26 @@ claim(const WalspeedRequest *request, XLogRecPtr end, int64 now_ns)
 {
 	Batch	   *batch = batch_of(queue->open);
 	Batch	   *next = batch_of(queue->open + 1);
-	WalspeedBatchAction step = {.kind = WALSPEED_BATCH_DO_WRITE,.ticket = queue->open,.futex = &batch->futex};
+	WalspeedBatchAction action = {.kind = WALSPEED_BATCH_DO_WRITE,.ticket = queue->open,.futex = &batch->futex};
 
 	end = Min(end, batch_limit());
 	Assert(end > queue->claimed);
 
-	step.write.tli = queue->tli;
-	step.write.method = request->method;
-	step.write.block_size = request->block_size;
-	step.write.from = walspeed_round_down(queue->claimed, request->block_size);
-	step.write.wal_end = end;
-	step.write.upto = walspeed_round_up(end, request->block_size);
-	plan_zeros(&step, wants_overlap(request, now_ns));
+	action.write.tli = queue->tli;
+	action.write.method = request->method;
+	action.write.block_size = request->block_size;
+	action.write.from = walspeed_round_down(queue->claimed, request->block_size);
+	action.write.wal_end = end;
+	action.write.upto = walspeed_round_up(end, request->block_size);
+	plan_zeros(&action, wants_overlap(request, now_ns));
 
-	step.overlapped = queue->head < queue->open;
-	step.wake_members = end < batch->end;
-	if (step.wake_members)
+	action.overlapped = queue->head < queue->open;
+	action.wake_members = end < batch->end;
+	if (action.wake_members)
 		pg_atomic_fetch_add_u32(&batch->futex, 1);
 
 	batch->end = queue->claimed = end;
-	batch->blocks_end = step.write.upto;
+	batch->blocks_end = action.write.upto;
 	batch->method = request->method;
 
 	next->members = next->prompt_members = 0;
@@ -308,14 +308,14 @@ claim(const WalspeedRequest *request, XLogRecPtr end, int64 now_ns)
 	queue->open++;
 
 	pg_atomic_monotonic_advance_u64(&walspeed_stats->max_in_flight, queue->open - queue->head);
-	return step;
+	return action;
 }
 
 /* ---- Deciding ---- */
 
-/* Is a block boundary within the padding that is allowed? If so, fills in the step. */
+/* Is a block boundary within the padding that is allowed? If so, fills in the action. */
 static bool
-plan_padding(WalspeedRequest *request, Batch *batch, WalspeedBatchAction *step)
+plan_padding(WalspeedRequest *request, Batch *batch, WalspeedBatchAction *action)
 {
 	int			size = walspeed_padding_size(batch->end, request->block_size);
 	XLogRecPtr	limit = Min(Min(queue->zeroed_upto, batch_limit()), batch->end + WALSPEED_RIDE_ALONG_BYTES);
@@ -332,10 +332,10 @@ plan_padding(WalspeedRequest *request, Batch *batch, WalspeedBatchAction *step)
 
 	request->padded_at = batch->end;
 	batch->being_padded = true;
-	step->kind = WALSPEED_BATCH_DO_PAD;
-	step->ticket = queue->open;
-	step->max_padding = queue->padding_credit;
-	step->padding_limit = limit;
+	action->kind = WALSPEED_BATCH_DO_PAD;
+	action->ticket = queue->open;
+	action->max_padding = queue->padding_credit;
+	action->padding_limit = limit;
 	return true;
 }
 
@@ -343,23 +343,23 @@ plan_padding(WalspeedRequest *request, Batch *batch, WalspeedBatchAction *step)
 static WalspeedBatchAction
 decide_for_group(WalspeedRequest *request, Batch *batch, int64 now_ns)
 {
-	WalspeedCommitters load = current_load();
+	WalspeedCommitters committers = current_committers();
 	bool		tuned = request->fixed_delay_ns < 0;
-	bool		complete = tuned && walspeed_group_is_complete(&queue->model, load);
+	bool		complete = tuned && walspeed_group_is_complete(&queue->model, committers);
 	int64		patience_ns = 0;
-	WalspeedBatchAction step = {0};
+	WalspeedBatchAction action = {0};
 
 	if (batch->gather_start_ns == 0)
 		batch->gather_start_ns = now_ns;
 	if (!tuned)
 		patience_ns = request->fixed_delay_ns - Max(0, now_ns - batch->gather_start_ns);
 	else if (!complete)
-		patience_ns = walspeed_group_patience_ns(&queue->model, load, now_ns - batch->gather_start_ns,
+		patience_ns = walspeed_group_patience_ns(&queue->model, committers, now_ns - batch->gather_start_ns,
 												 now_ns - Max(queue->arrived_ns, queue->released_ns));
 
-	if ((patience_ns <= 0 || (tuned && walspeed_group_may_go_early(load))) &&
-		wants_overlap(request, now_ns) && plan_padding(request, batch, &step))
-		return step;
+	if ((patience_ns <= 0 || (tuned && walspeed_group_may_go_early(committers))) &&
+		wants_overlap(request, now_ns) && plan_padding(request, batch, &action))
+		return action;
 
 	if (patience_ns <= 0)
 	{
@@ -426,29 +426,29 @@ decide(WalspeedRequest *request, int64 now_ns)
 WalspeedBatchAction
 walspeed_schedule_next(WalspeedRequest *request, int64 now_ns)
 {
-	WalspeedBatchAction step = {.kind = WALSPEED_BATCH_DO_NONE};
+	WalspeedBatchAction action = {.kind = WALSPEED_BATCH_DO_NONE};
 
 	SpinLockAcquire(&queue->lock);
 	if (request->is_commit && !request->arrived)
 		arrive(request, now_ns);
 	if (request->upto > walspeed_xlog_flushed())
-		step = decide(request, now_ns);
+		action = decide(request, now_ns);
 	SpinLockRelease(&queue->lock);
-	return step;
+	return action;
 }
 
-/* ---- Reports of steps taken ---- */
+/* ---- Reports of actions taken ---- */
 
 /* All insertions below the boundary, if there is one, have finished. */
 void
-walspeed_schedule_padded(WalspeedRequest *request, const WalspeedBatchAction *step,
+walspeed_schedule_padded(WalspeedRequest *request, const WalspeedBatchAction *action,
 						 XLogRecPtr boundary, uint32 size)
 {
 	request->padded_to = boundary;
 	SpinLockAcquire(&queue->lock);
 	queue->padding_credit -= walspeed_padding_cost(size);
-	if (step->ticket == queue->open)
-		batch_of(step->ticket)->being_padded = false;
+	if (action->ticket == queue->open)
+		batch_of(action->ticket)->being_padded = false;
 	SpinLockRelease(&queue->lock);
 }
 
@@ -456,26 +456,26 @@ walspeed_schedule_padded(WalspeedRequest *request, const WalspeedBatchAction *st
 WalspeedBatchAction
 walspeed_schedule_await_head(uint64 ticket)
 {
-	WalspeedBatchAction step = {.kind = WALSPEED_BATCH_DO_NONE};
+	WalspeedBatchAction action = {.kind = WALSPEED_BATCH_DO_NONE};
 
 	SpinLockAcquire(&queue->lock);
 	if (queue->head < ticket)
-		step = sleep_on(ticket - 1, 0);
+		action = sleep_on(ticket - 1, 0);
 	SpinLockRelease(&queue->lock);
-	return step;
+	return action;
 }
 
 /* Marks a batch durable, and retires the durable prefix. */
 WalspeedWakeups
-walspeed_schedule_written(const WalspeedBatchAction *step, int64 elapsed_ns, int64 now_ns)
+walspeed_schedule_written(const WalspeedBatchAction *action, int64 elapsed_ns, int64 now_ns)
 {
 	WalspeedWakeups wakeups = {0};
-	Batch	   *batch = batch_of(step->ticket);
+	Batch	   *batch = batch_of(action->ticket);
 
 	SpinLockAcquire(&queue->lock);
 	batch->durable = true;
 	if (batch->members > 0)
-		walspeed_model_observe(&queue->model, elapsed_ns, step->overlapped);
+		walspeed_model_observe(&queue->model, elapsed_ns, action->overlapped);
 	pg_atomic_write_u64(&walspeed_stats->write_latency_us, queue->model.alone_ns / 1000);
 	if (WALSPEED_FAULT(PUBLISH_EARLY))
 		walspeed_xlog_publish(batch->end);

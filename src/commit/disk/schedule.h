@@ -63,17 +63,17 @@ typedef struct WalspeedRequest
 	XLogRecPtr	padded_to;		/* the boundary just reached, if any */
 } WalspeedRequest;
 
-typedef enum WalspeedStepKind
+typedef enum WalspeedBatchActionKind
 {
 	WALSPEED_BATCH_DO_NONE,
 	WALSPEED_BATCH_DO_SLEEP,
 	WALSPEED_BATCH_DO_PAD,			/* then call walspeed_schedule_padded() */
 	WALSPEED_BATCH_DO_WRITE,		/* then call walspeed_schedule_written() */
-} WalspeedStepKind;
+} WalspeedBatchActionKind;
 
 typedef struct WalspeedBatchAction
 {
-	WalspeedStepKind kind;
+	WalspeedBatchActionKind kind;
 	uint64		ticket;
 	pg_atomic_uint32 *futex;
 
@@ -107,10 +107,10 @@ extern const WalspeedShmem walspeed_schedule_shmem;
 extern void walspeed_schedule_arm(XLogRecPtr end, TimeLineID tli);
 
 extern WalspeedBatchAction walspeed_schedule_next(WalspeedRequest *request, int64 now_ns);
-extern void walspeed_schedule_padded(WalspeedRequest *request, const WalspeedBatchAction *step,
+extern void walspeed_schedule_padded(WalspeedRequest *request, const WalspeedBatchAction *action,
 									 XLogRecPtr boundary, uint32 size);
 extern WalspeedBatchAction walspeed_schedule_await_head(uint64 ticket);
-extern WalspeedWakeups walspeed_schedule_written(const WalspeedBatchAction *step,
+extern WalspeedWakeups walspeed_schedule_written(const WalspeedBatchAction *action,
 												 int64 elapsed_ns, int64 now_ns);
 extern void walspeed_schedule_committed(const WalspeedRequest *request, int64 now_ns);
 

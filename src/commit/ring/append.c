@@ -37,7 +37,7 @@
 /* Long enough for a running process to put a small frame in persistent memory. */
 #define SPINS 100
 
-StaticAssertDecl(MAX_FLIGHTS <= WALSPEED_RING_MAX_IN_FLIGHT, "replay would take a torn frame for damage");
+StaticAssertDecl(MAX_FLIGHTS <= WALSPEED_RING_MAX_IN_FLIGHT, "verify.c would take a torn frame for damage");
 
 typedef struct Flight
 {

@@ -3,7 +3,7 @@
  * attach.c
  *	  The ring at the start of a server, whichever engine is in force.
  *
- * Two rings may be involved: the one that the fence names, which must be replayed
+ * Two rings may be involved: the one that the fence names, which must be drained
  * whatever the settings now say, and the one that the settings name. Usually they
  * are the same.
  *
@@ -199,7 +199,7 @@ walspeed_ring_attach(bool create)
 }
 
 static void
-replay_fenced_ring(const ControlFileData *control)
+drain_fenced_ring(const ControlFileData *control)
 {
 	WalspeedRingSearch search = {directory_is_set() ? walspeed_ring_directory : NULL, walspeed_own_ring.fd, true};
 	WalspeedFence fence;
@@ -231,7 +231,7 @@ walspeed_ring_recover(const ControlFileData *control)
 				errmsg("walspeed: removed \"%s\" from a restored backup, and left its ring alone", WALSPEED_FENCE_DIR));
 	}
 	else if (walspeed_fence_exists())
-		replay_fenced_ring(control);
+		drain_fenced_ring(control);
 
 	if (own->fd < 0 || walspeed_ring_is_blank(own))
 		return;

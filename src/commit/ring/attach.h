@@ -20,7 +20,7 @@ extern void walspeed_ring_attach(bool create);
 /* Gives up this process's share of the lock on the ring. */
 extern void walspeed_ring_detach(void);
 
-/* In the startup process: replays whatever ring the data directory depends on. */
+/* In the startup process: drains whatever ring the data directory depends on. */
 extern void walspeed_ring_recover(const ControlFileData *control);
 
 /* After that, gives the ring its size, and returns an idle header with that unit. */

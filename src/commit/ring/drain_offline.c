@@ -67,7 +67,7 @@ close_segment(Segment *segment)
 	int			fd = segment->fd;
 
 	segment->fd = -1;
-	return fd < 0 || walspeed_close_after(fd, WALSPEED_FAULT(NO_REPLAY_FLUSH) || fsync(fd) == 0);
+	return fd < 0 || walspeed_close_after(fd, WALSPEED_FAULT(NO_OFFLINE_DRAIN_FLUSH) || fsync(fd) == 0);
 }
 
 static bool
@@ -130,7 +130,7 @@ copy_out(const WalspeedRingFile *ring, WalspeedRingCursor end, bool pad, Walspee
 	if (!ok || !close_segment(&segment))
 		return walspeed_ring_fail(problem, WALSPEED_RING_IO_ERROR,
 								  "could not copy WAL from ring \"%s\" to file \"%s\": %m", ring->path, segment.path);
-	if (!WALSPEED_FAULT(NO_REPLAY_FLUSH) && !walspeed_sync_path(XLOGDIR))
+	if (!WALSPEED_FAULT(NO_OFFLINE_DRAIN_FLUSH) && !walspeed_sync_path(XLOGDIR))
 		return walspeed_ring_fail(problem, WALSPEED_RING_IO_ERROR, "could not fsync directory \"%s\": %m", XLOGDIR);
 
 	if (header->flags & WALSPEED_RING_ARCHIVING)

@@ -3,7 +3,7 @@
  * problem.h
  *	  Why a ring cannot be used, and what to do about it.
  *
- * The code that opens, checks and replays rings serves both the server and
+ * The code that opens, checks and drains rings serves both the server and
  * pg_walspeed, so it returns its errors. It runs in the data directory.
  *
  *-------------------------------------------------------------------------

@@ -31,13 +31,13 @@
 #include "walspeed/os/file.h"
 
 /* Bounds a process's page tables, however large the ring. */
-#define WINDOW_BYTES (32 * 1024 * 1024)
+#define SPAN_BYTES (32 * 1024 * 1024)
 
-static bool map_window(WalspeedMapping *mapping, uint64 start);
+static bool map_span(WalspeedMapping *mapping, uint64 start);
 
 WalspeedRingShared *walspeed_ring;
 
-static WalspeedMapCache windows = {.span = WINDOW_BYTES,.map = map_window};
+static WalspeedMapCache map_cache = {.span = SPAN_BYTES,.map = map_span};
 static uint64 last_position;	/* of this process's latest frame */
 static pg_attribute_aligned(WALSPEED_RING_SLOT_BYTES)
 char		staged[WALSPEED_RING_MAX_FRAME];
@@ -252,11 +252,11 @@ walspeed_ring_store_disarm(void)
 	SpinLockRelease(&walspeed_ring->mutex);
 }
 
-/* Windows overlap, so that every frame lies within one. */
+/* Mappings overlap, so that every frame lies within one. */
 static bool
-map_window(WalspeedMapping *mapping, uint64 start)
+map_span(WalspeedMapping *mapping, uint64 start)
 {
-	Size		size = Min(WINDOW_BYTES + WALSPEED_HUGE_PAGE, walspeed_ring->header.size - start);
+	Size		size = Min(SPAN_BYTES + WALSPEED_HUGE_PAGE, walspeed_ring->header.size - start);
 
 	if (!walspeed_pmem_map(mapping, walspeed_ring_store_fd(), walspeed_own_ring.path, start, size, walspeed_medium))
 		return false;
@@ -272,7 +272,7 @@ write_to_memory(uint64 offset, uint32 size)
 {
 	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
 	const WalspeedMapping *mapping;
-	char	   *address = walspeed_map_cache_at(&windows, offset, &mapping);
+	char	   *address = walspeed_map_cache_at(&map_cache, offset, &mapping);
 
 	if (address == NULL)
 		fail("map", offset);
@@ -353,6 +353,6 @@ walspeed_ring_store_look_ahead(void)
 
 	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
 		return;
-	walspeed_map_cache_warm(&windows, walspeed_ring_offset(header, last_position));
-	walspeed_map_cache_warm(&windows, walspeed_ring_offset(header, last_position + WALSPEED_LOOK_AHEAD_BYTES));
+	walspeed_map_cache_warm(&map_cache, walspeed_ring_offset(header, last_position));
+	walspeed_map_cache_warm(&map_cache, walspeed_ring_offset(header, last_position + WALSPEED_LOOK_AHEAD_BYTES));
 }

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * verify.c
- *	  Decides whether a ring may be replayed, and how far it reaches.
+ *	  Decides whether a ring may be drained, and how far it reaches.
  *
  * The token shows that the ring and the data directory once belonged together.
  * What is left to show is that neither is an older copy, and that the frames end

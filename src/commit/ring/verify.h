@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * verify.h
- *	  Decides whether a ring may be replayed, and how far it reaches.
+ *	  Decides whether a ring may be drained, and how far it reaches.
  *
  *-------------------------------------------------------------------------
  */

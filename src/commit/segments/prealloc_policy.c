@@ -14,7 +14,7 @@
 #define MEGABYTE UINT64CONST(1048576)
 
 /* A burst counts for this long; a shorter sample is spread over it. */
-#define RATE_WINDOW_MS 1000
+#define RATE_PERIOD_MS 1000
 
 #define MIN_POLL_MS 100
 #define POLLS_A_SEGMENT 8
@@ -22,9 +22,9 @@
 uint64
 walspeed_prealloc_rate(uint64 rate, uint64 bytes, uint64 elapsed_ms)
 {
-	if (elapsed_ms >= RATE_WINDOW_MS)
+	if (elapsed_ms >= RATE_PERIOD_MS)
 		return bytes * 1000 / elapsed_ms;
-	return (rate * (RATE_WINDOW_MS - elapsed_ms) + bytes * 1000) / RATE_WINDOW_MS;
+	return (rate * (RATE_PERIOD_MS - elapsed_ms) + bytes * 1000) / RATE_PERIOD_MS;
 }
 
 uint64
