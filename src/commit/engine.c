@@ -45,6 +45,13 @@ static pg_atomic_uint32 *engine_state;
 static uint64 pages_since_idle;
 
 static void
+change_state(EngineState from, EngineState to)
+{
+	Assert(pg_atomic_read_u32(engine_state) == from);
+	pg_atomic_write_membarrier_u32(engine_state, to);
+}
+
+static void
 log_totals(int code, Datum arg)
 {
 	uint64		writes = pg_atomic_read_u64(walspeed_counter(WALSPEED_WRITES));
@@ -102,7 +109,7 @@ walspeed_engine_arm(TimeLineID tli)
 				errmsg("walspeed: engine %s is not in use: %s", walspeed_engine->name, obstacle),
 				errdetail("PostgreSQL's own code writes WAL until the next start. Commits are durable, but may be slower."),
 				errhint("Remove that cause, then restart the server."));
-	pg_atomic_write_membarrier_u32(engine_state, obstacle ? ENGINE_DECLINED : ENGINE_ARMED);
+	change_state(ENGINE_WAITING, obstacle ? ENGINE_DECLINED : ENGINE_ARMED);
 	(void) walspeed_helper_wake(WALSPEED_WORKER);
 }
 
@@ -121,7 +128,7 @@ walspeed_engine_disarm(void)
 		return;
 	XLogFlush(walspeed_xlog_insert_end());
 	walspeed_engine->disarm();
-	pg_atomic_write_membarrier_u32(engine_state, ENGINE_DISARMED);
+	change_state(ENGINE_ARMED, ENGINE_DISARMED);
 }
 
 bool
@@ -164,6 +171,7 @@ walspeed_engine_flush(XLogRecPtr upto)
 	int64		began_ns = walspeed_commit_wait_begin();
 	XLogRecPtr	ready;
 
+	Assert(CritSectionCount > 0);
 	if (is_commit)
 		walspeed_count(WALSPEED_COMMITS, 1);
 	if (is_commit && !walspeed_engine->delays_commits && walspeed_engine_commit_delay() > 0)
@@ -173,6 +181,7 @@ walspeed_engine_flush(XLogRecPtr upto)
 	walspeed_helper_rouse(WALSPEED_WORKER);
 	if (is_commit)
 		walspeed_commit_wait_end(began_ns);
+	Assert(walspeed_xlog_flushed() >= Min(upto, ready));
 }
 
 /* On return, all flushed WAL is durable in its segments. */

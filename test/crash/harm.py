@@ -1,4 +1,7 @@
-"""Running one scenario with a protection left out, and with none."""
+"""Running one scenario with a protection left out, and with none.
+
+The run with none is the guard, so it must get every chance to show the harm that the other gets.
+"""
 
 from contextlib import nullcontext
 
@@ -13,6 +16,9 @@ LOST = "acknowledged commits were lost"
 # With no eviction and no checkpoint, no page is written ahead of lost WAL. Such a page would stop
 # recovery before the audit could report the loss.
 STILL = {"shared_buffers": "16MB", "max_wal_size": "256MB", **UNDRAINED}
+
+# A disk whose requests complete far out of order, and where no flush makes them queue.
+UNRULY = {"cache": "none", "latency_us": 500, "jitter_us": 8000}
 
 
 def long(*values):

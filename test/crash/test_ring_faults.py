@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from crash.harm import LOST, commit_some, harm_unless_none, long, with_fault
+from crash.harm import LOST, UNRULY, commit_some, harm_unless_none, long, with_fault
 from rigs.ledger import Violation
 from rigs.workload import TINY
 from support.processes import wal_writer_stopped
@@ -14,9 +14,6 @@ from walspeed_harness.cluster import ServerError, as_server_user
 
 STALE = "ring .* is stale"
 AHEAD = "ring .* is newer than the data directory"
-
-# Requests complete far out of order, and no flush makes them queue.
-UNRULY = {"cache": "none", "latency_us": 500, "jitter_us": 8000}
 
 
 def cut_with_commits_in_the_ring(trial):
@@ -33,7 +30,7 @@ def cut_with_commits_in_the_ring(trial):
         ("ring-emulated", "no_flush", LOST),
         ("ring-emulated", "no_store_fence", LOST),
         long("ring-emulated", "no_header_flush", STALE),
-        long("ring-block", "none", None),
+        ("ring-block", "none", None),
         ("ring-block", "no_flush", LOST),
     ],
 )
@@ -54,15 +51,14 @@ def test_the_header_of_a_block_ring_is_durable_before_any_commit(make_trial, fau
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("fault", ["none", "publish_early"])
 @pytest.mark.parametrize("engine", ["ring-emulated", "ring-block"])
-def test_no_commit_is_acknowledged_before_an_earlier_frame(make_trial, engine, fault):
-    trial = make_trial("open_datasync-direct", engine=engine, settings=with_fault(fault), **UNRULY)
-    with harm_unless_none(fault, LOST):
-        # The fault shows in a few rounds. Its limit is only for a rig that has gone blind.
-        for _ in range(5 if fault == "none" else 100):
-            trial.cut_under_load(TINY)
-            trial.recover()
+def test_frames_that_land_out_of_order_lose_nothing(make_trial, engine):
+    """test_forced_races.py has the guard for this, and its fault."""
+    settings = with_fault("none")
+    trial = make_trial("open_datasync-direct", engine=engine, settings=settings, **UNRULY)
+    for _ in range(5):
+        trial.cut_under_load(TINY)
+        trial.recover()
     assert trial.counts["overlapped_writes"] > 0
 
 

@@ -21,6 +21,7 @@
 #include "walspeed/commit/method.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/helpers.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/clock.h"
@@ -91,8 +92,9 @@ do_write(const WalspeedBatchAction *action)
 
 	walspeed_writer_write(write);
 	end_ns = walspeed_now_ns();
-	if (action->overlapped)
+	if (write->overlapped)
 		walspeed_count(WALSPEED_OVERLAPPED_WRITES, 1);
+	WALSPEED_INJECTION_POINT("wal-before-publish");
 
 	if (ends_segment)
 	{
@@ -183,11 +185,12 @@ walspeed_pipeline_write(XLogRecPtr upto, XLogRecPtr ready)
 void
 walspeed_pipeline_background(void)
 {
-	WalspeedWrite zeros;
+	WalspeedWrite zeros = {0};
 
 	zeros.method = walspeed_method(&zeros.block_size);
-	if (walspeed_schedule_begin_zeroing(&zeros))
+	if (walspeed_schedule_begin_zeroing(&zeros, WALSPEED_INJECTED("zeros-wanted")))
 	{
+		WALSPEED_INJECTION_POINT("zeros-before-write");
 		walspeed_writer_write(&zeros);
 		wake(walspeed_schedule_end_zeroing(&zeros));
 	}

@@ -111,6 +111,7 @@ const WalspeedShmem walspeed_schedule_shmem = {
 void
 walspeed_schedule_arm(XLogRecPtr end, TimeLineID tli)
 {
+	Assert(queue->claimed == InvalidXLogRecPtr);
 	queue->tli = tli;
 	queue->claimed = queue->credited_upto = end;
 	queue->zeroed_upto = walspeed_round_up(end, XLOG_BLCKSZ);
@@ -283,6 +284,8 @@ claim(const WalspeedRequest *request, XLogRecPtr end, int64 now_ns)
 
 	end = Min(end, batch_limit());
 	Assert(end > queue->claimed);
+	Assert(queue->open - queue->head < WALSPEED_MAX_BATCHES);
+	Assert(!batch->durable);
 
 	action.write.tli = queue->tli;
 	action.write.method = request->method;
@@ -292,7 +295,7 @@ claim(const WalspeedRequest *request, XLogRecPtr end, int64 now_ns)
 	action.write.upto = walspeed_round_up(end, request->block_size);
 	plan_zeros(&action, wants_overlap(request, now_ns));
 
-	action.overlapped = queue->head < queue->open;
+	action.write.overlapped = queue->head < queue->open;
 	action.wake_members = end < batch->end;
 	if (action.wake_members)
 		pg_atomic_fetch_add_u32(&batch->futex, 1);
@@ -473,9 +476,11 @@ walspeed_schedule_written(const WalspeedBatchAction *action, int64 elapsed_ns, i
 	Batch	   *batch = batch_of(action->ticket);
 
 	SpinLockAcquire(&queue->lock);
+	Assert(action->ticket >= queue->head && action->ticket < queue->open);
+	Assert(!batch->durable);
 	batch->durable = true;
 	if (batch->members > 0)
-		walspeed_model_observe(&queue->model, elapsed_ns, action->overlapped);
+		walspeed_model_observe(&queue->model, elapsed_ns, action->write.overlapped);
 	pg_atomic_write_u64(&walspeed_stats->write_latency_us, queue->model.alone_ns / 1000);
 	if (WALSPEED_FAULT(PUBLISH_EARLY))
 		walspeed_xlog_publish(batch->end);
@@ -488,6 +493,7 @@ walspeed_schedule_written(const WalspeedBatchAction *action, int64 elapsed_ns, i
 		queue->returning += batch->prompt_members;
 		queue->released_ns = now_ns;
 	}
+	Assert(queue->head <= queue->open);
 
 	/* Members that were blocked need one of them to take the lead. */
 	batch = batch_of(queue->open);
@@ -505,15 +511,16 @@ walspeed_schedule_written(const WalspeedBatchAction *action, int64 elapsed_ns, i
  * later one may yet be removed, and must not be opened.
  */
 bool
-walspeed_schedule_begin_zeroing(WalspeedWrite *write)
+walspeed_schedule_begin_zeroing(WalspeedWrite *write, bool unasked)
 {
 	bool		begun;
 
 	SpinLockAcquire(&queue->lock);
+	Assert(!queue->zeroing);
 	write->tli = queue->tli;
 	write->from = write->wal_end = queue->zeroed_upto;
 	write->upto = Min(write->from + WALSPEED_MAX_ZERO_BYTES, walspeed_round_up(write->from, wal_segment_size));
-	begun = queue->zeroing_wanted && write->method.direct &&
+	begun = (queue->zeroing_wanted || unasked) && write->method.direct &&
 		write->from > queue->claimed && write->from < write->upto;
 	queue->zeroing = queue->zeroing_wanted = begun;
 	SpinLockRelease(&queue->lock);
@@ -526,6 +533,7 @@ walspeed_schedule_end_zeroing(const WalspeedWrite *write)
 	WalspeedWakeups wakeups = {0};
 
 	SpinLockAcquire(&queue->lock);
+	Assert(queue->zeroing);
 
 	/* All, because an inserter that needs a buffer may be among them. */
 	if (queue->claimed == queue->zeroed_upto)

@@ -87,7 +87,6 @@ typedef struct WalspeedBatchAction
 
 	/* WRITE */
 	WalspeedWrite write;
-	bool		overlapped;
 	bool		wake_members;	/* some need more than the batch could take */
 	bool		wake_walwriter; /* to zero ahead */
 } WalspeedBatchAction;
@@ -115,7 +114,7 @@ extern WalspeedWakeups walspeed_schedule_written(const WalspeedBatchAction *acti
 extern void walspeed_schedule_committed(const WalspeedRequest *request, int64 now_ns);
 
 /* Zeroing ahead. If the first returns true, do the write and call the second. */
-extern bool walspeed_schedule_begin_zeroing(WalspeedWrite *write);
+extern bool walspeed_schedule_begin_zeroing(WalspeedWrite *write, bool unasked);
 extern WalspeedWakeups walspeed_schedule_end_zeroing(const WalspeedWrite *write);
 
 #endif							/* WALSPEED_SCHEDULE_H */

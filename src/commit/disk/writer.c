@@ -25,6 +25,7 @@
 #include "walspeed/commit/segments/segment.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/faults.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/clock.h"
 
@@ -169,6 +170,9 @@ walspeed_writer_write(const WalspeedWrite *write)
 	int64		began_ns;
 
 	Assert(count <= lengthof(pieces));
+	Assert(write->from / wal_segment_size == (write->upto - 1) / wal_segment_size);
+	WALSPEED_INJECTION_WAIT("oldest-wal-before-write", !write->overlapped);
+
 	open_file(write);
 	walspeed_method_begin_write();
 	began_ns = walspeed_now_ns();

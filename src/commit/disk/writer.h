@@ -24,6 +24,7 @@ typedef struct WalspeedWrite
 	XLogRecPtr	upto;
 	WalspeedMethod method;
 	uint32		block_size;
+	bool		overlapped;		/* an earlier batch had not retired */
 } WalspeedWrite;
 
 /* Returns once the write is durable, or PANICs. */

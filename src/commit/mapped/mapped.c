@@ -34,6 +34,7 @@
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/faults.h"
 #include "walspeed/core/helpers.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/seams.h"
@@ -219,6 +220,7 @@ advance(XLogRecPtr from, XLogRecPtr target)
 	}
 
 	persist(mapping, start, from, upto);
+	WALSPEED_INJECTION_POINT("wal-before-publish");
 	if (ends_segment)
 		walspeed_xlog_finish_segment(from / wal_segment_size, shared->tli);
 	walspeed_xlog_publish(upto);
@@ -289,6 +291,7 @@ mapped_insert_ptr(XLogRecPtr ptr)
 
 		/* No store may overtake the zeroing that we have just learnt of. */
 		pg_memory_barrier();
+		Assert(page < walspeed_prepared_upto());
 		entered_page = page;
 	}
 

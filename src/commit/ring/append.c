@@ -28,6 +28,7 @@
 #include "walspeed/commit/ring/store.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/faults.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/futex.h"
 
@@ -124,6 +125,8 @@ retire(uint64 ticket)
 	uint64		stop;
 
 	SpinLockAcquire(&walspeed_ring->mutex);
+	Assert(ticket >= queue->oldest && ticket < queue->next);
+	Assert(!flight_of(ticket)->written);
 	flight_of(ticket)->written = true;
 	before = after = walspeed_ring->durable;
 	for (first = stop = queue->oldest; stop < queue->next && flight_of(stop)->written; stop++)
@@ -161,6 +164,8 @@ write_frame(WalspeedRingCursor end)
 	uint64		in_flight = queue->next - queue->oldest;
 	char	   *payload = walspeed_ring_store_payload();
 
+	Assert(in_flight <= queue->max_flights);
+	Assert(end.lsn > at.lsn && end.lsn - at.lsn <= WALSPEED_RING_MAX_PAYLOAD);
 	queue->claimed = flight_of(ticket)->end = end;
 	flight_of(ticket)->written = false;
 	SpinLockRelease(&walspeed_ring->mutex);
@@ -175,7 +180,9 @@ write_frame(WalspeedRingCursor end)
 		memcpy(payload + (lsn - at.lsn), wal, size);
 		lsn += size;
 	}
+	WALSPEED_INJECTION_WAIT("oldest-wal-before-write", in_flight == 1);
 	walspeed_ring_store_write(at, end.lsn - at.lsn, durable);
+	WALSPEED_INJECTION_POINT("wal-before-publish");
 	retire(ticket);
 
 	if (in_flight > 1)

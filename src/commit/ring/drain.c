@@ -34,6 +34,7 @@
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/faults.h"
 #include "walspeed/core/helpers.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/file.h"
@@ -196,6 +197,8 @@ put(Copy *copy, const char *wal, XLogRecPtr from)
 	XLogRecPtr	upto = copy->cursor.lsn;
 	bool		is_last = upto >= pg_atomic_read_u64(&shared->copied_lsn);
 
+	Assert(LWLockHeldByMe(&shared->copy_lock));
+
 	/* Zeros follow the last record, and not what a recycled segment held. */
 	write_wal(copy, wal, from, is_last ? walspeed_round_up(upto, XLOG_BLCKSZ) : upto);
 	if (is_last)
@@ -231,6 +234,7 @@ drain_once(void)
 	WalspeedRingCursor durable;
 	Copy		copy;
 
+	Assert(LWLockHeldByMe(&shared->lock));
 	if (!walspeed_ring_store_cursors(&drained, &durable) || drained.position == durable.position)
 		return;
 
@@ -246,6 +250,7 @@ drain_once(void)
 		LWLockRelease(&shared->copy_lock);
 	}
 	close_segment(&copy);
+	WALSPEED_INJECTION_POINT("drain-before-header");
 
 	/* Before the release, which is what lets a checkpoint recycle them. */
 	for (XLogSegNo segno = drained.lsn / wal_segment_size; segno < copy.cursor.lsn / wal_segment_size; segno++)

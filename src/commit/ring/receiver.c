@@ -25,11 +25,22 @@
 /* Write-back is started this often, to leave little for the fsync at a segment's end. */
 #define WRITE_BEHIND_BYTES (1024 * 1024)
 
+/*
+ * A stream's first write leads from IDLE to UNARMED, and a flush from there to
+ * ARMED or DECLINED. Its end leads back to IDLE.
+ */
+typedef enum StreamState
+{
+	STREAM_IDLE,				/* always, under any other engine */
+	STREAM_UNARMED,
+	STREAM_ARMED,
+	STREAM_DECLINED,			/* the ring could not be armed */
+} StreamState;
+
+/* Only the WAL receiver uses this. */
 static struct
 {
-	bool		streaming;
-	bool		armed;
-	bool		declined;		/* the ring could not be armed for this stream */
+	StreamState state;
 	int			fd;				/* of the segment being received, or -1 */
 	TimeLineID	tli;
 	XLogRecPtr	written;		/* to the segment */
@@ -52,6 +63,7 @@ drain(void)
 	WalspeedRingCursor drained;
 	WalspeedRingCursor durable;
 
+	Assert(stream.state == STREAM_ARMED);
 	(void) walspeed_ring_store_cursors(&drained, &durable);
 	if (drained.lsn == stream.written)
 		return;
@@ -110,14 +122,15 @@ walspeed_receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at, TimeL
 {
 	if (walspeed_ring == NULL)
 		return;
-	if (stream.armed && (at != stream.written || tli != stream.tli))
+	if (stream.state == STREAM_ARMED && (at != stream.written || tli != stream.tli))
 		elog(PANIC, "WAL received at %X/%X does not follow that at %X/%X",
 			 LSN_FORMAT_ARGS(at), LSN_FORMAT_ARGS(stream.written));
 
-	stream.streaming = true;
+	if (stream.state == STREAM_IDLE)
+		stream.state = STREAM_UNARMED;
 	stream.fd = fd;
 	stream.tli = tli;
-	if (stream.armed)
+	if (stream.state == STREAM_ARMED)
 		stage(wal, size);
 	stream.written = at + size;
 
@@ -125,7 +138,7 @@ walspeed_receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at, TimeL
 	 * Without waiting, which would consume an error that the fsync must
 	 * report.
 	 */
-	if (stream.armed && enableFsync && at / WRITE_BEHIND_BYTES != stream.written / WRITE_BEHIND_BYTES)
+	if (stream.state == STREAM_ARMED && enableFsync && at / WRITE_BEHIND_BYTES != stream.written / WRITE_BEHIND_BYTES)
 		(void) sync_file_range(fd, 0, (stream.written - stream.written % WRITE_BEHIND_BYTES - 1) % wal_segment_size + 1,
 							   SYNC_FILE_RANGE_WRITE);
 }
@@ -138,17 +151,17 @@ walspeed_receiver_flush(void)
 	 * Until redo begins, the startup process would take the fence for a
 	 * broken slot.
 	 */
-	if (!stream.streaming || stream.declined || (!stream.armed && GetXLogReplayRecPtr(NULL) == InvalidXLogRecPtr))
+	if (stream.state == STREAM_IDLE || stream.state == STREAM_DECLINED ||
+		(stream.state == STREAM_UNARMED && GetXLogReplayRecPtr(NULL) == InvalidXLogRecPtr))
 		return false;
 
-	if (!stream.armed)
+	if (stream.state == STREAM_UNARMED)
 	{
 		const char *obstacle;
 
 		sync_segment();
 		obstacle = walspeed_ring_store_arm(stream.written, stream.tli, WALSPEED_RING_STANDBY);
-		stream.armed = obstacle == NULL;
-		stream.declined = obstacle != NULL;
+		stream.state = obstacle == NULL ? STREAM_ARMED : STREAM_DECLINED;
 		if (obstacle != NULL)
 			ereport(WARNING,
 					errmsg("walspeed: the ring is not in use: %s", obstacle),
@@ -163,7 +176,7 @@ walspeed_receiver_flush(void)
 void
 walspeed_receiver_closing(void)
 {
-	if (stream.armed)
+	if (stream.state == STREAM_ARMED)
 		drain();
 	stream.fd = -1;
 }
@@ -172,7 +185,7 @@ void
 walspeed_receiver_stopping(void)
 {
 	walspeed_receiver_closing();
-	if (stream.armed)
+	if (stream.state == STREAM_ARMED)
 		walspeed_ring_store_disarm();
-	stream.streaming = stream.armed = stream.declined = false;
+	stream.state = STREAM_IDLE;
 }

@@ -187,6 +187,7 @@ walspeed_ring_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags)
 	WalspeedRingProblem problem;
 	int			elevel = AmStartupProcess() ? FATAL : PANIC;
 
+	Assert(!walspeed_ring->armed && header->state == WALSPEED_RING_IDLE);
 	if (!pg_strong_random(&header->token, sizeof(header->token)))
 		ereport(elevel, errmsg("could not generate a random token for the ring"));
 	header->flags = flags;
@@ -221,6 +222,8 @@ walspeed_ring_store_release(WalspeedRingCursor drained, XLogRecPtr anchor)
 	WalspeedRingCursor durable;
 
 	(void) walspeed_ring_store_cursors(&before, &durable);
+	Assert(header->state == WALSPEED_RING_ARMED);
+	Assert(drained.position >= before.position && drained.position <= durable.position);
 	header->drained = drained;
 	header->known_end = Max(durable.lsn, drained.lsn);
 	if (anchor != InvalidXLogRecPtr)
@@ -241,6 +244,7 @@ walspeed_ring_store_disarm(void)
 {
 	WalspeedRingProblem problem;
 
+	Assert(walspeed_ring->header.state == WALSPEED_RING_ARMED);
 	Assert(walspeed_ring->drained.lsn == walspeed_ring->durable.lsn);
 	walspeed_ring->header.state = WALSPEED_RING_IDLE;
 	write_header(PANIC);
