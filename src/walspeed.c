@@ -3,7 +3,23 @@
  * walspeed.c
  *	  Wires walspeed's parts into the life of the server.
  *
- * docs/architecture.md has the design.
+ * The patches to PostgreSQL call only what seams.h declares. The code behind
+ * that is in these folders:
+ *
+ *   os/         system calls, devices and persistent memory
+ *   core/       settings, shared memory, counters and background processes
+ *   pool/       shared buffers
+ *   commit/     writing WAL; start at engine.c
+ *   replay/     recovery and standbys; start at replay.c
+ *   skip/       bulk loads under wal_level = minimal; start at skip.c
+ *   extension/  the views
+ *   cli/        pg_walspeed
+ *
+ * Each of the first three may use those above it. commit/, replay/ and skip/
+ * may use those three, and never each other. Only this file, extension/ and
+ * cli/ see across them, and "make lint" checks that.
+ *
+ * docs/internals/architecture.md has the design.
  *
  *-------------------------------------------------------------------------
  */
@@ -53,6 +69,7 @@ static const WalspeedShmem *const shmem[] = {
 	NULL
 };
 
+/* Our background processes. core/helpers.c starts and supervises them. */
 static const WalspeedRole roles[WALSPEED_NUM_ROLES] = {
 	[WALSPEED_WORKER] = {
 		.name = "walspeed worker",
@@ -81,8 +98,10 @@ static const WalspeedRole roles[WALSPEED_NUM_ROLES] = {
 };
 
 /*
- * "postgres -C" gets this far and through walspeed_shmem_size(), perhaps beside
- * a running server, so neither may touch a file.
+ * The postmaster or a standalone backend calls this once it has loaded
+ * shared_preload_libraries. "postgres -C" gets this far and through
+ * walspeed_shmem_size(), perhaps beside a running server, so neither may touch
+ * a file.
  */
 void
 walspeed_init(void)
@@ -106,7 +125,11 @@ walspeed_shmem_init(void)
 	walspeed_shmem_create(shmem);
 }
 
-/* Runs before recovery, when messages already reach the server's log. */
+/*
+ * The startup process calls this before recovery reads any WAL, when messages
+ * already reach the server's log. A crashed ring is drained first, since all
+ * that follows takes pg_wal to be complete.
+ */
 void
 walspeed_startup(const ControlFileData *control)
 {

@@ -3,6 +3,11 @@
  * choice.c
  *	  Chooses the commit engine, and says why.
  *
+ * The postmaster chooses in two stages. The settings decide first, because
+ * "postgres -C" must size shared memory without touching a file. When that
+ * memory is set up, the storage is examined, and "auto" may still turn from
+ * disk to mapped. The choice then stands until the server stops.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -21,6 +26,7 @@
 #include "walspeed/core/settings.h"
 #include "walspeed/seams.h"
 
+/* The postmaster sets these, and other processes inherit them. */
 static const char *reason;
 static const char *why_not_mapped;
 static bool storage_examined;
@@ -70,6 +76,10 @@ engine_shmem_size(void)
 	return may_become_mapped() ? Max(size, walspeed_shmem_total(walspeed_mapped_engine.shmem)) : size;
 }
 
+/*
+ * The settings are first read before the storage is known. settle_choice()
+ * asks again.
+ */
 static const char *
 refuse_open_direct(void)
 {
@@ -93,6 +103,7 @@ settle_choice(void *unused)
 	else if (why_not != NULL)
 		why_not_mapped = MemoryContextStrdup(TopMemoryContext, why_not);
 
+	/* Under any engine: the last run may have left commits in a ring. */
 	walspeed_ring_attach(walspeed_engine == &walspeed_ring_engine);
 	if (walspeed_engine)
 	{
@@ -139,6 +150,10 @@ walspeed_choice_announce(void)
 	walspeed_medium_warn();
 }
 
+/*
+ * The check hook of wal_sync_method, which keeps a reload from choosing an
+ * unsafe one.
+ */
 bool
 walspeed_check_wal_sync_method(int *newval, void **extra, GucSource source)
 {
@@ -151,7 +166,10 @@ walspeed_check_wal_sync_method(int *newval, void **extra, GucSource source)
 	return false;
 }
 
-/* Monitoring needs the method in force to make sense of pg_stat_io's fsync counts. */
+/*
+ * The show hook of wal_sync_method. Monitoring needs the method in force to
+ * make sense of pg_stat_io's fsync counts.
+ */
 const char *
 walspeed_show_wal_sync_method(void)
 {

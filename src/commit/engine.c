@@ -3,6 +3,33 @@
  * engine.c
  *	  Leads xlog.c's seams to the commit engine.
  *
+ * In stock, a commit inserts its record into the WAL buffers and calls
+ * XLogFlush(), which writes and flushes under WALWriteLock. Here, once
+ * recovery has ended, XLogFlush() calls walspeed_engine_flush() instead. That
+ * waits for earlier insertions, and has the engine make the WAL durable. The
+ * engine then "publishes" it, that is, advances the same flush position that
+ * stock does.
+ *
+ * The rest of PostgreSQL trusts that position and nothing else: a commit is
+ * acknowledged, a data page is written and WAL is sent to a standby only once
+ * the position has passed it. So a commit is durable under any engine that
+ * never publishes more than a crash would leave to recovery. engine.h has that
+ * contract, and each engine's main file says how it is kept.
+ *
+ *   disk/          overlapping writes to the segments (disk.c)
+ *   mapped/        stores into segments on persistent memory (mapped.c)
+ *   ring/          a file on faster storage in front of pg_wal (ring.c)
+ *   choice.c       which of them is in force
+ *   medium.c       whether the storage is persistent memory
+ *   method.c       how a write to a block device is made durable
+ *   xlog_access.c  the engines' way into xlog.c; padding.c builds its no-ops
+ *   map_cache.c    a process's mappings of segments, or of the ring
+ *   worker.c       the background process that works for the engine
+ *   segments/      creating, opening and archiving segments (segment.c)
+ *   stale/         erasing what a crash left past the end of WAL (scrub.c)
+ *
+ * docs/internals/commit.md has the design.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -31,6 +58,16 @@
 /* A command that has filled this many pages is in no hurry to commit. */
 #define BULK_PAGES 16
 
+/*
+ * Who writes WAL. The engine does so only while it is ARMED.
+ *
+ *   WAITING -> ARMED -> DISARMED
+ *           -> DECLINED
+ *
+ * The startup process leaves WAITING at the end of recovery, and the
+ * checkpointer leaves ARMED at shutdown. With no engine the state stays
+ * WAITING, and a crash starts it over.
+ */
 typedef enum EngineState
 {
 	ENGINE_WAITING,
@@ -42,8 +79,17 @@ typedef enum EngineState
 const WalspeedEngine *walspeed_engine;
 
 static pg_atomic_uint32 *engine_state;
+
+/* The WAL pages that this process has filled since it last looked ahead. */
 static uint64 pages_since_idle;
 
+/*
+ * Each change is made by the only process that may write WAL at that time. The
+ * barrier puts all that the engine has set up before the new state. Its
+ * partner is the spinlock under which the startup process then ends recovery,
+ * or the latch that wakes the worker, so the test of the state on every commit
+ * can be a plain load.
+ */
 static void
 change_state(EngineState from, EngineState to)
 {
@@ -88,8 +134,10 @@ walspeed_engine_bypasses_cache(void)
 }
 
 /*
- * Called by the startup process while it is still the only one that may write
- * WAL. The others learn that recovery is over through a spinlock, after this.
+ * Hands WAL over to the engine. The startup process calls this at the end of
+ * recovery, while it is still the only one that may write WAL. PostgreSQL's
+ * own code first flushes all that there is, so that the engine starts with
+ * nothing in flight.
  */
 void
 walspeed_engine_arm(TimeLineID tli)
@@ -113,6 +161,7 @@ walspeed_engine_arm(TimeLineID tli)
 	(void) walspeed_helper_wake(WALSPEED_WORKER);
 }
 
+/* Did the chosen engine fail to take over, leaving WAL to PostgreSQL? */
 bool
 walspeed_engine_has_declined(void)
 {
@@ -120,7 +169,12 @@ walspeed_engine_has_declined(void)
 	return engine_state != NULL && pg_atomic_read_u32(engine_state) == ENGINE_DECLINED;
 }
 
-/* Only the checkpointer still writes WAL, and what it writes next is PostgreSQL's to flush. */
+/*
+ * Hands WAL back to PostgreSQL, if the engine keeps any outside pg_wal. The
+ * checkpointer calls this before the shutdown checkpoint, when nobody else
+ * writes WAL any more. A cleanly stopped cluster is then complete without the
+ * engine, and stock can start it.
+ */
 void
 walspeed_engine_disarm(void)
 {
@@ -131,13 +185,20 @@ walspeed_engine_disarm(void)
 	change_state(ENGINE_ARMED, ENGINE_DISARMED);
 }
 
+/*
+ * For the seams: is it the engine's job to write WAL, and not XLogWrite()'s?
+ */
 bool
 walspeed_engine_armed(void)
 {
 	return pg_atomic_read_u32(engine_state) == ENGINE_ARMED;
 }
 
-/* Returns where WAL at "ptr" is to be stored, or NULL for PostgreSQL's buffers. */
+/*
+ * GetXLogBuffer() asks this, with an insertion lock held. Returns where WAL at
+ * "ptr" is to be stored, or NULL for PostgreSQL's buffers. The pointer is good
+ * to the end of its page, until this process next calls the engine.
+ */
 char *
 walspeed_engine_insert_ptr(XLogRecPtr ptr)
 {
@@ -147,8 +208,10 @@ walspeed_engine_insert_ptr(XLogRecPtr ptr)
 }
 
 /*
- * Only transactions set this flag. So nothing pads after a shutdown checkpoint,
- * and a flush for the sake of a data page is not delayed.
+ * Is this flush a transaction's commit? Only then may the engine delay it or
+ * pad WAL. A flush for the sake of a data page should not wait for company,
+ * and no record may follow a shutdown checkpoint. Only transactions set the
+ * flag that we test.
  */
 bool
 walspeed_engine_is_committing(void)
@@ -163,7 +226,14 @@ walspeed_engine_commit_delay(void)
 	return CommitDelay > 0 && enableFsync && MinimumActiveBackends(CommitSiblings) ? CommitDelay : 0;
 }
 
-/* XLogFlush() reports a request past the end of WAL, from a corrupt page. */
+/*
+ * Returns once WAL is durable and published up to "upto". XLogFlush() calls
+ * this in a critical section, with the engine armed and no insertion lock
+ * held.
+ *
+ * A corrupt data page can ask for WAL that does not exist. We then flush what
+ * there is, and XLogFlush() reports the rest.
+ */
 void
 walspeed_engine_flush(XLogRecPtr upto)
 {
@@ -184,7 +254,12 @@ walspeed_engine_flush(XLogRecPtr upto)
 	Assert(walspeed_xlog_flushed() >= Min(upto, ready));
 }
 
-/* On return, all flushed WAL is durable in its segments. */
+/*
+ * On return, all flushed WAL is durable in its segments, and not only in a
+ * ring. A checkpoint calls this before it updates pg_control and recycles
+ * segments. So does a segment switch, whose caller expects the finished file
+ * to be archived.
+ */
 void
 walspeed_engine_sync_files(void)
 {
@@ -192,7 +267,10 @@ walspeed_engine_sync_files(void)
 		walspeed_engine->sync_files();
 }
 
-/* A backend has answered its client, so nobody is waiting for it. */
+/*
+ * A backend calls this when it has answered its client. Nobody is waiting for
+ * it, so it is a good time to take page faults for coming WAL.
+ */
 void
 walspeed_engine_idle(void)
 {
@@ -201,7 +279,11 @@ walspeed_engine_idle(void)
 		walspeed_engine->look_ahead();
 }
 
-/* An inserter needs a buffer that still holds unwritten WAL. */
+/*
+ * An inserter calls this when it needs a buffer that still holds unwritten
+ * WAL, up to "upto". It may hold an insertion lock, and must have advertised
+ * its progress, or it would wait here for its own record.
+ */
 void
 walspeed_engine_write(XLogRecPtr upto)
 {
@@ -219,7 +301,12 @@ walspeed_engine_write(XLogRecPtr upto)
 	}
 }
 
-/* The WAL writer's round. Returns whether there was work. */
+/*
+ * One round of the WAL writer, in place of the second half of
+ * XLogBackgroundFlush(). It makes WAL durable up to "upto", which covers
+ * asynchronous commits. Returns whether there was work, so that an idle WAL
+ * writer can hibernate.
+ */
 bool
 walspeed_engine_background(XLogRecPtr upto)
 {
@@ -247,6 +334,7 @@ walspeed_engine_background(XLogRecPtr upto)
 	return busy;
 }
 
+/* Any process may call this, even in a critical section. */
 void
 walspeed_engine_wake_walwriter(void)
 {
@@ -256,7 +344,11 @@ walspeed_engine_wake_walwriter(void)
 		SetLatch(&GetPGProcByNumber(walwriter)->procLatch);
 }
 
-/* Starts full pages on their way, so that a commit finds little left to write. */
+/*
+ * XLogInsertRecord() calls this for a record that crossed a page boundary,
+ * having released its insertion lock. It starts full pages on their way, so
+ * that a commit finds little left to write.
+ */
 void
 walspeed_engine_pages_filled(XLogRecPtr start, XLogRecPtr end)
 {
@@ -274,8 +366,10 @@ walspeed_engine_pages_filled(XLogRecPtr start, XLogRecPtr end)
 }
 
 /*
- * Serves a WALRead() from the buffers if the file would be slow, or does not
- * have that WAL yet. Otherwise sees to it that the file does.
+ * WALRead() asks this first. It returns true if it has served the read from
+ * the WAL buffers, which it tries if the file is not in the page cache or may
+ * not have that WAL yet. After false, the caller reads the file, and we have
+ * seen to it that the WAL is there.
  */
 bool
 walspeed_engine_read(XLogReaderState *reader, char *dst, XLogRecPtr from, Size count, TimeLineID tli)

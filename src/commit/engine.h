@@ -3,17 +3,27 @@
  * engine.h
  *	  The interface between PostgreSQL's WAL code and a commit engine.
  *
- * PostgreSQL keeps reserving WAL and copying it into its buffers. An engine takes
- * it from there to durable storage. Until it is armed, at the end of recovery,
- * and always in single-user mode, PostgreSQL's own code does that.
+ * PostgreSQL keeps reserving WAL and copying it into its buffers. An engine
+ * takes it from there to durable storage. Until it is armed, at the end of
+ * recovery, and always in single-user mode, PostgreSQL's own code does that.
  *
- * An engine must
- * - publish only a durable prefix of WAL, through walspeed_xlog_publish();
- * - call walspeed_xlog_finish_segment() for each segment, in order, once its file
- *   is complete and durable, and before a checkpoint can end after it;
- * - put no WAL into a file more than WALSPEED_MAX_WRITE_AHEAD past what it has
- *   published;
- * - PANIC on a failed write or flush, and never publish past it.
+ * An engine must keep four rules:
+ *
+ * 1. It publishes only a durable prefix of WAL, through
+ *    walspeed_xlog_publish(). Recovery stops at the first hole, so a commit
+ *    whose own record is durable is still lost if any earlier byte is not.
+ * 2. It calls walspeed_xlog_finish_segment() for each segment, in order, once
+ *    the file is complete and durable, and before a checkpoint can end after
+ *    it. Any sooner, and the archiver could copy an incomplete file. Any
+ *    later, and the segment could be recycled before it is marked for
+ *    archiving.
+ * 3. It puts no WAL into a file more than WALSPEED_MAX_WRITE_AHEAD past what
+ *    it has published. After a crash, such WAL may lie beyond a hole. If the
+ *    next start did not erase it, a later recovery could run into it and bring
+ *    back a transaction that had been discarded.
+ * 4. It PANICs on a failed write or flush, and never publishes past it. Linux
+ *    may drop the data when it reports the failure, so a second try could
+ *    succeed with nothing written.
  *
  *-------------------------------------------------------------------------
  */
@@ -30,7 +40,10 @@
  */
 #define WALSPEED_MAX_WRITE_AHEAD (16 * 1024 * 1024)
 
-/* How much of other clients' later WAL a commit takes along. */
+/*
+ * How much of other clients' later WAL a commit takes along. That saves them a
+ * write, but a bulk load's would make the commit slow.
+ */
 #define WALSPEED_RIDE_ALONG_BYTES (32 * 1024)
 
 /* Durable WAL that is not in its segments yet. */
@@ -55,7 +68,10 @@ typedef struct WalspeedEngine
 	 */
 	void		(*examine) (void);
 
-	/* How it writes, and why, for the log. */
+	/*
+	 * How it writes: in words for the log, called by the startup process, and
+	 * as the method under the calling process's settings.
+	 */
 	const char *(*describe) (void);
 	WalspeedMethod (*method) (uint32 *block_size);
 
@@ -63,17 +79,22 @@ typedef struct WalspeedEngine
 	const char *(*refuse_open_direct) (void);
 
 	/*
-	 * All WAL is durable up to "end", and nobody is writing. Returns NULL, or
-	 * why the engine cannot take over. It must then have left nothing behind.
+	 * In the startup process, at the end of recovery. All WAL is durable up to
+	 * "end", and nobody is writing. Returns NULL, or why the engine cannot
+	 * take over. It must then have left nothing behind.
 	 */
 	const char *(*arm) (XLogRecPtr end, TimeLineID tli);
 
 	/*
-	 * These run in a critical section, with all insertions below "upto"
-	 * finished. flush returns once that WAL is durable. write returns once
-	 * its buffers can be reused; its caller may hold an insertion lock, so it
-	 * must not wait for anyone who inserts. Either may go as far as "ready".
-	 * write returns whether the caller did any writing.
+	 * These run in any process, in a critical section. Either may go as far as
+	 * "ready", below which all insertions have finished.
+	 *
+	 * flush returns once WAL up to "upto" is durable and published.
+	 *
+	 * write returns once the buffers of that WAL can be reused, and says
+	 * whether the caller did any writing. Its caller may hold an insertion
+	 * lock, so it must not wait for anyone who may be waiting for an
+	 * insertion, or the two would deadlock.
 	 */
 	void		(*flush) (XLogRecPtr upto, XLogRecPtr ready);
 	bool		(*write) (XLogRecPtr upto, XLogRecPtr ready);
@@ -110,7 +131,10 @@ typedef struct WalspeedEngine
 	bool		(*backlog) (WalspeedBacklog *backlog);
 } WalspeedEngine;
 
-/* The engine in force, or NULL for PostgreSQL's own code. */
+/*
+ * The chosen engine, or NULL for PostgreSQL's own code. choice.c sets it in
+ * the postmaster, and other processes inherit it.
+ */
 extern const WalspeedEngine *walspeed_engine;
 
 extern const WalspeedShmem walspeed_engine_shmem;

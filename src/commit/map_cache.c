@@ -3,8 +3,11 @@
  * map_cache.c
  *	  A process's few mappings onto a long range of addresses.
  *
- * Page tables are per process, so nobody else can take the faults for it. A busy
- * one takes them in bulk, between commands.
+ * The mapped engine maps segments through this, and the ring engine its one
+ * file. Keeping only a few spans mapped bounds a process's page tables.
+ *
+ * Page tables are per process, so nobody else can take the faults for it. A
+ * busy one takes them in bulk, between commands, when no commit is waiting.
  *
  *-------------------------------------------------------------------------
  */
@@ -20,6 +23,10 @@
 /* A multiple of any kernel's page size. */
 #define FAULT_ALIGNMENT (64 * 1024)
 
+/*
+ * Finds or maps the span with that address, in place of the least recently
+ * used.
+ */
 static WalspeedMapEntry *
 entry_for(WalspeedMapCache *cache, uint64 address)
 {

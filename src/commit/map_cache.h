@@ -20,6 +20,7 @@ typedef struct WalspeedMapEntry
 	WalspeedMapping mapping;
 } WalspeedMapEntry;
 
+/* Private to one process. Nothing here allocates memory or raises an error. */
 typedef struct WalspeedMapCache
 {
 	/* Mappings start at multiples of this power of two. */
@@ -48,6 +49,10 @@ extern char *walspeed_map_cache_at(WalspeedMapCache *cache, uint64 address,
 /* Maps and faults in what follows "address", if this process writes often. */
 extern void walspeed_map_cache_warm(WalspeedMapCache *cache, uint64 address);
 
+/*
+ * Unmaps the spans that end by "address". A mapping keeps a removed file's
+ * space in use.
+ */
 extern void walspeed_map_cache_close_below(WalspeedMapCache *cache, uint64 address);
 
 #endif							/* WALSPEED_MAP_CACHE_H */

@@ -3,6 +3,11 @@
  * medium.c
  *	  What kind of storage commits go to.
  *
+ * On persistent memory, a process makes its stores durable by flushing cache
+ * lines, with no system call. On anything else that would leave them in the
+ * page cache, so a file counts as persistent memory only if the kernel says
+ * so, or if the operator has asked for emulation.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"

@@ -3,7 +3,11 @@
  * method.c
  *	  Decides how a write to a block device is made durable.
  *
- * The postmaster examines the storage once, and its children inherit the result.
+ * A method is a way to sync, and a choice between direct and buffered I/O.
+ * Unless the operator has set wal_sync_method, the postmaster times the safe
+ * ones on a scratch file and takes the fastest. It does that once, and its
+ * children inherit the static variables here. os/sync_method.c has the methods
+ * themselves.
  *
  *-------------------------------------------------------------------------
  */
@@ -122,7 +126,10 @@ walspeed_method_device(void)
 	return &device;
 }
 
-/* A device that was not measured gets the benefit of the doubt. */
+/*
+ * Should the ring have several writes in flight? A device that was not
+ * measured gets the benefit of the doubt.
+ */
 bool
 walspeed_method_overlap_pays(void)
 {

@@ -3,7 +3,10 @@
  * padding.c
  *	  No-op records that fill the rest of a device block.
  *
- * Each is an XLOG_NOOP with zeros for main data, which stock reads and skips.
+ * Two writes of one block must not be in flight together, so a batch that ends
+ * within a block holds up the next. Padding moves its end to the boundary.
+ * Each record is an XLOG_NOOP with zeros for main data, which stock reads and
+ * skips.
  *
  *-------------------------------------------------------------------------
  */
@@ -24,6 +27,11 @@ walspeed_padding_size(XLogRecPtr end, uint32 block_size)
 
 	if (gap == 0 || gap >= MIN_PADDING)
 		return gap;
+
+	/*
+	 * The gap is too small for a record, so fill the next block too, unless a
+	 * page header is in the way.
+	 */
 	return (end + gap) % XLOG_BLCKSZ == 0 ? -1 : (int) (gap + block_size);
 }
 

@@ -16,7 +16,10 @@
  */
 extern int	walspeed_padding_size(XLogRecPtr end, uint32 block_size);
 
-/* Builds that record, complete with its CRC, in aligned memory. */
+/*
+ * Builds that record, complete with its CRC, in aligned memory. "prev" is the
+ * start of the record before it.
+ */
 extern void walspeed_padding_build(char *dst, uint32 size, XLogRecPtr prev);
 
 #endif							/* WALSPEED_PADDING_H */

@@ -81,14 +81,19 @@ walspeed_worker_work(void)
 		return Min(delay_ms, ACTIVE_POLL_MS);
 
 	/*
-	 * The barrier on the other side is in walspeed_xlog_publish(), or is the
-	 * WAL receiver's spinlock.
+	 * Say that we doze, and then look at the position again. A flusher does
+	 * the reverse, with the barrier in walspeed_xlog_publish() or the WAL
+	 * receiver's spinlock between. So it rouses us, or we see its WAL.
+	 * Otherwise a drain could be put off for the whole of the long sleep.
 	 */
 	walspeed_helper_doze();
 	return durable_position() == position ? Min(delay_ms, IDLE_POLL_MS) : 0;
 }
 
-/* The WAL receiver has published this position as flushed. */
+/*
+ * The WAL receiver calls this when it has published "upto" as flushed. A new
+ * segment means that another should be created.
+ */
 void
 walspeed_worker_note_received(XLogRecPtr upto)
 {

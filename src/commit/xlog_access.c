@@ -46,7 +46,12 @@ walspeed_xlog_buffer(XLogRecPtr ptr, Size *contiguous)
 	return XLogCtl->pages + offset;
 }
 
-/* Write first: readers rely on never seeing it behind flush. */
+/*
+ * The write position goes first, because readers rely on never seeing it
+ * behind the flush position. Each advance is a full barrier, which pairs with
+ * the read barrier in RefreshXLogWriteResult(). The second also pairs with
+ * walspeed_helper_doze() in the worker.
+ */
 void
 walspeed_xlog_publish(XLogRecPtr upto)
 {
@@ -55,7 +60,11 @@ walspeed_xlog_publish(XLogRecPtr upto)
 	pg_atomic_monotonic_advance_u64(&XLogCtl->logFlushResult, upto);
 }
 
-/* The last page would stay valid there, and WAL senders would ship its zeros. */
+/*
+ * Marks every WAL buffer as empty. The last page of recovery would otherwise
+ * stay valid there while newer records go to the file, and WAL senders would
+ * ship its zeros in their place.
+ */
 void
 walspeed_xlog_forget_buffers(void)
 {
@@ -69,7 +78,10 @@ walspeed_xlog_advertise(XLogRecPtr progress)
 	WALInsertLockUpdateInsertingAt(progress);
 }
 
-/* Another inserter may already be storing what follows the header. */
+/*
+ * Writes the header that AdvanceXLInsertBuffer() would, and nothing else:
+ * another inserter may already be storing what follows it.
+ */
 void
 walspeed_xlog_stamp_page(char *page, XLogRecPtr address)
 {
@@ -105,8 +117,9 @@ walspeed_xlog_finish_segment(XLogSegNo segno, TimeLineID tli)
 }
 
 /*
- * Initializes buffers ahead of the inserters. Stock takes every written one;
- * half are left here for readers, who may not find that WAL in the page cache.
+ * The WAL writer initializes buffers ahead of the inserters with this. Stock
+ * takes every written one; half are left here for readers, who may not find
+ * that WAL in the page cache.
  */
 void
 walspeed_xlog_prepare_buffers(void)
@@ -116,7 +129,11 @@ walspeed_xlog_prepare_buffers(void)
 	AdvanceXLInsertBuffer(walspeed_xlog_flushed() + half, XLogCtl->InsertTimeLineID, false);
 }
 
-/* The checkpointer has one open from the end of recovery; it would pin a segment. */
+/*
+ * Closes the segment that XLogWrite() has open in this process, if any. The
+ * checkpointer may have one from the end of recovery, which would keep its
+ * space in use long after it was removed.
+ */
 void
 walspeed_xlog_close_stock_file(void)
 {
@@ -124,7 +141,10 @@ walspeed_xlog_close_stock_file(void)
 		XLogFileClose();
 }
 
-/* Durably names a finished file, unless the segment exists or recovery forbids it. */
+/*
+ * Durably names a finished file, unless the segment exists or recovery forbids
+ * it. The worker calls this, and waits here for ControlFileLock.
+ */
 bool
 walspeed_xlog_install_segment(XLogSegNo segno, TimeLineID tli, char *tmppath)
 {
@@ -134,6 +154,9 @@ walspeed_xlog_install_segment(XLogSegNo segno, TimeLineID tli, char *tmppath)
 /*
  * Ends WAL on a block boundary at or before "limit", with a no-op record of at
  * most max_bytes. Returns the boundary, or InvalidXLogRecPtr if none is in reach.
+ *
+ * The caller holds no insertion lock. "padded" is set to the record's size, which
+ * is 0 if WAL already ends on a boundary.
  *
  * XLogInsert() will not do. The size has to be chosen under the same spinlock
  * as the position, and the caller is in the middle of a commit that still needs

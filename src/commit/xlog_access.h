@@ -10,10 +10,13 @@
 
 #include "access/xlogdefs.h"
 
-/* The end of the last record reserved. */
+/* The end of the last record reserved, which may not be copied in yet. */
 extern XLogRecPtr walspeed_xlog_insert_end(void);
 
-/* The end of durable WAL. */
+/*
+ * The published position: WAL before it is durable. It takes no lock, and may
+ * have advanced by the time that the caller looks.
+ */
 extern XLogRecPtr walspeed_xlog_flushed(void);
 
 /*
@@ -23,21 +26,38 @@ extern XLogRecPtr walspeed_xlog_flushed(void);
  */
 extern XLogRecPtr walspeed_xlog_wait_insertions(XLogRecPtr upto);
 
-/* The buffered byte at "ptr", and how many follow it before the buffers wrap. */
+/*
+ * The buffered byte at "ptr", and how many follow it before the buffers wrap.
+ * The caller must be the one who is to publish that WAL: PostgreSQL reuses the
+ * buffer as soon as it is published.
+ */
 extern char *walspeed_xlog_buffer(XLogRecPtr ptr, Size *contiguous);
 
 /*
+ * Announces that all WAL before "upto" is durable. From this moment commits
+ * are acknowledged and data pages written on the strength of it.
+ *
  * "upto" must end a record or a page, because WAL senders cut messages there.
- * Neither position ever goes back. The caller may hold a spinlock.
+ * The position never goes back, so callers may race. They may hold a spinlock.
  */
 extern void walspeed_xlog_publish(XLogRecPtr upto);
 
-/* For an engine that replaces the buffers. The last two need an insertion lock. */
+/*
+ * For an engine that replaces the buffers. It calls the first as it is armed.
+ * The others need an insertion lock: one tells flushers how far the caller's
+ * record is in place, and one writes a page's header.
+ */
 extern void walspeed_xlog_forget_buffers(void);
 extern void walspeed_xlog_advertise(XLogRecPtr progress);
 extern void walspeed_xlog_stamp_page(char *page, XLogRecPtr address);
 
+/*
+ * Does what XLogWrite() does at the end of a segment. Rule 2 in engine.h says
+ * when to call it. It takes WALWriteLock, which the caller must not hold.
+ */
 extern void walspeed_xlog_finish_segment(XLogSegNo segno, TimeLineID tli);
+
+/* xlog_access.c describes these. */
 extern void walspeed_xlog_prepare_buffers(void);
 extern void walspeed_xlog_close_stock_file(void);
 extern bool walspeed_xlog_install_segment(XLogSegNo segno, TimeLineID tli, char *tmppath);

@@ -11,7 +11,10 @@
 #define WALSPEED_FIRST_BACKOFF_MS 1000
 #define WALSPEED_MAX_BACKOFF_MS 60000
 
-/* One run of failures. All zeros means that there is none. */
+/*
+ * One run of failures. All zeros means that there is none. Its owner keeps it
+ * in private memory, and supplies the time.
+ */
 typedef struct WalspeedBackoff
 {
 	int64		delay_ms;

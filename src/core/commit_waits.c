@@ -22,7 +22,7 @@ typedef struct SharedWaits
 } SharedWaits;
 
 static SharedWaits *all;
-static WalspeedCommitWaits own;
+static WalspeedCommitWaits own; /* this process's share of that */
 
 static void
 init_shmem(void *memory)

@@ -22,7 +22,10 @@ extern const WalspeedShmem walspeed_commit_waits_shmem;
 extern int64 walspeed_commit_wait_begin(void);
 extern void walspeed_commit_wait_end(int64 began_ns);
 
-/* Running totals of the waits that other processes have finished. */
+/*
+ * Running totals of the waits that other processes have finished, for skip/.
+ * The two are not read at one instant.
+ */
 extern WalspeedCommitWaits walspeed_commit_waits_of_others(void);
 
 #endif							/* WALSPEED_COMMIT_WAITS_H */

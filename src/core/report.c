@@ -14,6 +14,7 @@
 #include "utils/timestamp.h"
 #include "walspeed/core/report.h"
 
+/* Set only in a helper, which has its errors noted here. */
 static WalspeedReport *own_report;
 static emit_log_hook_type next_log_hook;
 
@@ -37,7 +38,10 @@ walspeed_report_read(WalspeedReport *report, WalspeedReading *reading)
 	*reading = report->base;
 	SpinLockRelease(&report->lock);
 
-	/* Read second, a counter is never below its base. */
+	/*
+	 * The counters only grow, and we read them after the base, so no
+	 * difference is negative.
+	 */
 	for (int i = 0; i < report->num_counters; i++)
 		reading->counts[i] = pg_atomic_read_u64(&report->counters[i]) - reading->counts[i];
 }

@@ -33,7 +33,7 @@ typedef struct WalspeedReport
 	WalspeedReading base;		/* with the counts as of the last reset */
 } WalspeedReport;
 
-/* Also sets the counters to zero. */
+/* For a shared-memory initializer. It also sets the counters to zero. */
 extern void walspeed_report_init(WalspeedReport *report, pg_atomic_uint64 *counters, int num_counters);
 
 /* What has happened since the last reset. */
@@ -43,7 +43,10 @@ extern void walspeed_report_reset(WalspeedReport *report);
 /* Notes a failure that the server carries on after. Logging is up to the caller. */
 extern void walspeed_report_error(WalspeedReport *report, const char *format,...) pg_attribute_printf(2, 3);
 
-/* Notes every error that this process logs from now on. */
+/*
+ * A helper calls this once, to have every error that it logs from then on
+ * noted.
+ */
 extern void walspeed_report_own_errors(WalspeedReport *report);
 
 #endif							/* WALSPEED_REPORT_H */

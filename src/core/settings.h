@@ -40,6 +40,7 @@ typedef enum WalspeedTunable
 
 #define WALSPEED_MAX_RESTORE_AHEAD 64
 
+/* docs/settings.md describes these. */
 extern int	walspeed_engine_setting;
 extern int	walspeed_preallocate_mb;	/* -1 is automatic */
 extern bool walspeed_padding;
@@ -50,7 +51,13 @@ extern bool walspeed_replay_enabled;
 extern int	walspeed_replay_reads;
 extern int	walspeed_restore_ahead;
 
+/* Called once, as the server starts. A bad walspeed.* setting is FATAL. */
 extern void walspeed_settings_define(void);
+
+/*
+ * Has the operator left this setting alone? A reload can change the answer. It
+ * is cheap, and safe in a critical section.
+ */
 extern bool walspeed_may_tune(WalspeedTunable tunable);
 
 #endif							/* WALSPEED_SETTINGS_H */

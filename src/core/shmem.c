@@ -38,6 +38,7 @@ typedef struct Area
 	Size		size;
 } Area;
 
+/* The postmaster maps these, and other processes inherit them. */
 static Area areas[MAX_AREAS];
 static int	num_areas;
 
@@ -93,7 +94,10 @@ aligned_address(Size size)
 	return (void *) TYPEALIGN(WALSPEED_HUGE_PAGE, room);
 }
 
-/* Where to ask for the main segment, in which replay collapses the buffers. */
+/*
+ * The address at which the postmaster asks for the main segment, or NULL.
+ * Replay can turn the buffers there into huge pages only if it is aligned.
+ */
 void *
 walspeed_shmem_address(Size size)
 {
@@ -126,7 +130,10 @@ walspeed_shmem_populate(char *start)
 	return madvise(start, WALSPEED_HUGE_PAGE, MADV_POPULATE_WRITE) == 0;
 }
 
-/* Also for the logger, which outlives a crash and would keep the old memory. */
+/*
+ * Called wherever a process detaches from the main segment. The logger, for
+ * one, outlives a crash and would keep the old memory.
+ */
 void
 walspeed_shmem_unmap(void)
 {

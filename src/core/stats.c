@@ -19,6 +19,7 @@ StaticAssertDecl(WALSPEED_NUM_COUNTERS <= WALSPEED_MAX_COUNTERS, "a report must 
 
 WalspeedStats *walspeed_stats;
 
+/* This process's own. */
 static int	stall_depth;
 static int64 stall_began_ns;
 static bool stalls_ignored;
@@ -68,7 +69,10 @@ const WalspeedShmem walspeed_stats_shmem = {
 	.init = init_shmem,
 };
 
-/* Engines wait in critical sections, where an event cannot be registered. */
+/*
+ * The startup process calls this before recovery. Engines wait in critical
+ * sections, where an event cannot be registered.
+ */
 void
 walspeed_stats_name_wait_events(void)
 {
@@ -76,6 +80,7 @@ walspeed_stats_name_wait_events(void)
 	walspeed_stats->wait_group = WaitEventExtensionNew("WalspeedGroupCommit");
 }
 
+/* For pg_stat_reset_walspeed(). It may race with any counting. */
 void
 walspeed_stats_reset(void)
 {

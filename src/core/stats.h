@@ -77,7 +77,10 @@ extern void walspeed_stats_reset(void);
 
 /* The rest is safe in a critical section. */
 
-/* A write of WAL is about to begin, for the commits that came since the last. */
+/*
+ * An engine is about to write WAL, for the commits that came since the last
+ * write.
+ */
 extern void walspeed_count_group(void);
 
 /* A write that began at that time is durable. */

@@ -17,6 +17,7 @@
 
 #include "walspeed/os/batch_write.h"
 
+/* All of this is the calling process's own. */
 static aio_context_t context;
 static bool unavailable;
 

@@ -10,7 +10,12 @@
 
 #define WALSPEED_MAX_BATCH_WRITES 256
 
-/* False if the kernel refuses; the caller then writes in the ordinary way. */
+/*
+ * Starts a write. The caller must keep "src" unchanged, and "succeeded" valid,
+ * until it has called walspeed_batch_write_wait(), even on the way out of an
+ * error. Returns false if the kernel refuses; the caller then writes in the
+ * ordinary way.
+ */
 extern bool walspeed_batch_write_start(int fd, const void *src, Size size, uint64 offset,
 									   bool *succeeded);
 

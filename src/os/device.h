@@ -23,7 +23,10 @@ typedef struct WalspeedDevice
 	const char *needs_flush;	/* why O_DIRECT alone is not durable, or NULL */
 } WalspeedDevice;
 
-/* fd is an empty scratch file, open for reading and writing. */
+/*
+ * "fd" is an empty scratch file, open for reading and writing. The text in the
+ * result is constant.
+ */
 extern WalspeedDevice walspeed_device_inspect(int fd);
 
 /* "device" is a block device's directory in sysfs. */
@@ -33,7 +36,10 @@ extern bool walspeed_device_writes_through(const char *device);
 /* Does syncfs() here cover every file, and report a failed write? */
 extern bool walspeed_syncfs_is_reliable(int fd);
 
-/* Can all of the file be overwritten with no change to its metadata? */
+/*
+ * Can all of the file be overwritten with no change to its metadata? If not, a
+ * direct write is not durable without a flush, whatever the device.
+ */
 extern bool walspeed_file_overwrites_in_place(int fd, uint64 size);
 
 #endif							/* WALSPEED_DEVICE_H */

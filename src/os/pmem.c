@@ -3,6 +3,11 @@
  * pmem.c
  *	  Mapping persistent memory, and making stores to it durable.
  *
+ * A store to persistent memory first lies in a processor's cache, which a power
+ * cut loses. It is durable once its cache line has been flushed, and a store fence
+ * has waited for that. With MAP_SYNC, the kernel makes the file's metadata durable
+ * before it lets a page be written, so no fsync is needed.
+ *
  * libpmem picks the instructions, and leaves flushes out on eADR platforms. It
  * is loaded at run time, because it reads the environment as it loads and could
  * be told there not to flush. Nor is it asked what is persistent: the kernel is.
@@ -34,6 +39,8 @@ static struct
 }			libpmem;
 
 static char ignored[128];
+
+/* This process's mappings. The handler of SIGBUS walks the list. */
 static WalspeedMapping *volatile mappings;
 
 bool

@@ -18,7 +18,11 @@ typedef enum WalspeedMedium
 } WalspeedMedium;
 
 #define WALSPEED_CACHE_LINE 64
-/* Must stay at one address while it is mapped. */
+
+/*
+ * Private to one process. It must stay at one address while it is mapped,
+ * being in a list.
+ */
 typedef struct WalspeedMapping
 {
 	char	   *base;			/* NULL if not mapped */
@@ -30,10 +34,14 @@ typedef struct WalspeedMapping
 	struct WalspeedMapping *next;
 } WalspeedMapping;
 
+/* The first needs a file that is open for writing. */
 extern bool walspeed_pmem_is_dax(int fd);
 extern bool walspeed_pmem_is_tmpfs(int fd);
 
-/* Needed before any flush. Returns NULL, or why libpmem cannot be used. */
+/*
+ * Needed before any flush, here or in a parent process. Returns NULL, or why
+ * libpmem cannot be used.
+ */
 extern const char *walspeed_pmem_load(void);
 
 /* The environment variables that would have weakened durability, or "". */
@@ -53,7 +61,11 @@ extern void walspeed_pmem_unmap(WalspeedMapping *mapping);
 /* Builds page tables now, to spare later stores the faults. */
 extern void walspeed_pmem_fault_in(const WalspeedMapping *mapping, char *start, Size size);
 
-/* What is flushed or copied is durable once the same process has fenced. */
+/*
+ * What is flushed or copied is durable only once the same process has called
+ * walspeed_pmem_store_fence(). None of this makes a WALSPEED_MEDIUM_BLOCK
+ * mapping durable; that takes msync().
+ */
 extern void walspeed_pmem_flush(const WalspeedMapping *mapping, const char *start, Size size);
 extern void walspeed_pmem_copy(const WalspeedMapping *mapping, char *dst, const char *src, Size size);
 extern void walspeed_pmem_store_fence(void);

@@ -4,9 +4,9 @@
  *	  Records, in test builds, what a power cut would surely leave.
  *
  * Each tracked file on tmpfs has a shadow, named by its inode number. A cache
- * line reaches the shadow when a process that has flushed it fences. To cut the
- * power, a test kills the server and takes each line that differs from the one or
- * the other. See docs/testing.md.
+ * line reaches the shadow at the next store fence of a process that has
+ * flushed it. To cut the power, a test kills the server and takes each line
+ * that differs from the one or the other. See docs/internals/testing.md.
  *
  *-------------------------------------------------------------------------
  */
@@ -27,7 +27,10 @@
 
 char	   *walspeed_pmem_sim_directory;
 
-/* Flushed, and not yet fenced. Forgetting a range only makes a cut harsher. */
+/*
+ * What this process has flushed since its last store fence. Forgetting a range
+ * only makes a cut harsher.
+ */
 static struct
 {
 	const WalspeedMapping *mapping;
@@ -159,7 +162,10 @@ walspeed_pmem_sim_flushed(const WalspeedMapping *mapping, const char *start, Siz
 void
 walspeed_pmem_sim_store_fenced(void)
 {
-	/* Slow and uneven, so that cuts fall within fences and fences overtake. */
+	/*
+	 * Slow and uneven, so that cuts fall within store fences, and one
+	 * overtakes another.
+	 */
 	if (npending > 0)
 		pg_usleep(walspeed_now_ns() % MAX_STORE_FENCE_US);
 

@@ -44,13 +44,22 @@ walspeed_method_open_flags(WalspeedMethod method)
 		(method.sync == WALSPEED_SYNC_OPEN_DATASYNC ? O_DSYNC : 0);
 }
 
+/*
+ * The unit in which to write. Through the page cache, the kernel writes whole
+ * pages back in any case.
+ */
 uint32
 walspeed_method_block_size(WalspeedMethod method, const WalspeedDevice *device)
 {
 	return method.direct ? device->block_size : WALSPEED_DEFAULT_BLOCK_SIZE;
 }
 
-/* Returns 0, or -1 with errno set. An interrupted call has not failed. */
+/*
+ * Makes earlier writes durable, if the method did not do so as it wrote.
+ * Returns 0, or -1 with errno set. The caller must not try again after a
+ * failure, since the kernel may have dropped the data. An interrupted call has
+ * not failed.
+ */
 int
 walspeed_sync_flush(WalspeedSync sync, int fd)
 {

@@ -3,10 +3,22 @@
  * disk.c
  *	  The commit engine for ordinary disks.
  *
- * pipeline.c      what a process does to get its WAL written
- * schedule.c      who writes what, and when it counts as durable
- * group_policy.c  whether a commit should wait for company, or pad
- * writer.c        one durable write
+ * In stock, a commit waits for the write that is in flight, and then for its
+ * own. This engine cuts WAL into batches, and lets several be in flight at
+ * once. It has no process of its own: one of the backends that need a batch
+ * writes it, straight from the WAL buffers to the segment.
+ *
+ * A commit is durable because it returns only when the published position has
+ * passed its record. That position moves to the end of a batch only when the
+ * batch, and every batch before it, has been written and flushed, and no later
+ * write can damage those blocks. schedule.h has the exact rules.
+ *
+ *   pipeline.c      what a process does to get its WAL written
+ *   schedule.c      who writes what, and when it counts as durable
+ *   group_policy.c  whether a commit should wait for company, or pad
+ *   writer.c        one durable write
+ *
+ * docs/internals/commit.md has the design.
  *
  *-------------------------------------------------------------------------
  */

@@ -8,6 +8,9 @@
  * A group can pad WAL to the end of its block, which lets the next group start at
  * once. Or it can wait for the clients that are about to commit.
  *
+ * schedule.c calls these under its spinlock, and "pg_walspeed probe" uses them to
+ * predict. A wrong answer costs time, and never durability.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -48,7 +51,10 @@ smooth(int64 average, int64 sample)
 	return average + (Min(sample, 2 * average + SMOOTHING) - average) / SMOOTHING;
 }
 
-/* If not, writes queue behind each other, or the volume is at its limit of IOPS. */
+/*
+ * Does a write take about as long beside others as alone? If not, writes queue
+ * behind each other, or the volume is at its limit of IOPS.
+ */
 static bool
 device_overlaps(const WalspeedModel *model)
 {
@@ -68,6 +74,7 @@ round_ns(const WalspeedModel *model, int count)
 	return (int64) count * COMMIT_CPU_NS / model->cpus;
 }
 
+/* Learns from the time that one batch took to write and flush. */
 void
 walspeed_model_observe(WalspeedModel *model, int64 elapsed_ns, bool overlapped)
 {

@@ -8,7 +8,7 @@
 #ifndef WALSPEED_GROUP_POLICY_H
 #define WALSPEED_GROUP_POLICY_H
 
-/* Padding is at most this share of the other WAL. */
+/* Each 100 bytes of other WAL allow this many bytes of padding. */
 #define WALSPEED_PADDING_PERCENT 29
 
 /* What is known of the machine. The latencies start at zero. */

@@ -3,6 +3,11 @@
  * pipeline.c
  *	  Takes a process's WAL to the disk, by the actions that schedule.c gives.
  *
+ * A process asks schedule.c what to do, does it with no lock held, reports
+ * back, and asks again until its WAL is published. All of the sleeping and all
+ * of the system calls are on this side, so that the schedule can live under a
+ * spinlock.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -37,8 +42,9 @@ wake(WalspeedWakeups wakeups)
 		walspeed_futex_wake(wakeups.all_of[i], INT_MAX);
 
 	/*
-	 * Not later: those released may be waiting for a standby while we write
-	 * on.
+	 * Stock wakes the WAL senders when its flush returns. We may go on to
+	 * write or sleep again, while the commits just released wait for a
+	 * standby.
 	 */
 	if (wakeups.published)
 	{
@@ -59,6 +65,10 @@ do_sleep(const WalspeedBatchAction *action)
 	pgstat_report_wait_end();
 }
 
+/*
+ * Others may have reserved WAL before our padding, and it must all be in
+ * place.
+ */
 static void
 do_pad(WalspeedRequest *request, const WalspeedBatchAction *action)
 {
@@ -76,6 +86,7 @@ do_pad(WalspeedRequest *request, const WalspeedBatchAction *action)
 	walspeed_schedule_padded(request, action, boundary, size);
 }
 
+/* Writes a batch that we have claimed, and retires what can be retired. */
 static void
 do_write(const WalspeedBatchAction *action)
 {
@@ -96,6 +107,11 @@ do_write(const WalspeedBatchAction *action)
 		walspeed_count(WALSPEED_OVERLAPPED_WRITES, 1);
 	WALSPEED_INJECTION_POINT("wal-before-publish");
 
+	/*
+	 * The segment is complete only when the earlier batches are durable too.
+	 * Finish it before we publish, so that segments are finished in order and
+	 * no checkpoint can recycle this one first.
+	 */
 	if (ends_segment)
 	{
 		WalspeedBatchAction wait;
@@ -110,8 +126,10 @@ do_write(const WalspeedBatchAction *action)
 }
 
 /*
- * A synchronous standby flushes one message at a time. More, smaller batches
- * only make each commit wait for two of its flushes.
+ * May this commit pad WAL, so that the next batch can start beside its own?
+ * Not if it waits for a synchronous standby. That flushes one message at a
+ * time, so more, smaller batches only make each commit wait for two of its
+ * flushes.
  */
 static bool
 may_overlap(WalspeedMethod method)
@@ -122,7 +140,10 @@ may_overlap(WalspeedMethod method)
 		walspeed_method_device()->overlaps_flushes;
 }
 
-/* Returns whether this process wrote. */
+/*
+ * Returns once the request's WAL is published, and says whether this process
+ * wrote.
+ */
 static bool
 serve(WalspeedRequest *request)
 {
@@ -173,7 +194,11 @@ walspeed_pipeline_flush(XLogRecPtr upto, XLogRecPtr ready)
 		walspeed_schedule_committed(&request, walspeed_now_ns());
 }
 
-/* Every write is a durable one, which is what lets writer.c trust its flushes. */
+/*
+ * This makes the WAL durable too, though the caller only needs its buffers. If
+ * it did not, a later flush would have to cover another process's write, and
+ * could miss its failure; see writer.c.
+ */
 bool
 walspeed_pipeline_write(XLogRecPtr upto, XLogRecPtr ready)
 {
@@ -182,6 +207,10 @@ walspeed_pipeline_write(XLogRecPtr upto, XLogRecPtr ready)
 	return serve(&request);
 }
 
+/*
+ * The WAL writer zeroes pages ahead of the batches, if they have asked for
+ * that.
+ */
 void
 walspeed_pipeline_background(void)
 {

@@ -20,6 +20,10 @@
 #include "walspeed/os/cpu.h"
 
 #define MAX_BATCH_BYTES (2 * 1024 * 1024)
+
+/*
+ * More than can be in flight, since the open batch and the next need theirs.
+ */
 #define NUM_SLOTS (2 * WALSPEED_MAX_BATCHES)
 
 StaticAssertDecl(WALSPEED_MAX_BATCHES * MAX_BATCH_BYTES <= WALSPEED_MAX_WRITE_AHEAD,
@@ -33,12 +37,16 @@ StaticAssertDecl(WALSPEED_MAX_BATCHES * MAX_BATCH_BYTES <= WALSPEED_MAX_WRITE_AH
 
 typedef struct Batch
 {
-	/* Advanced before each wake-up, and never reset. */
+	/*
+	 * Advanced before each wake-up, and never reset. A sleeper reads it under
+	 * the lock, and the kernel refuses the sleep if it has changed since, so
+	 * no wake-up is lost.
+	 */
 	pg_atomic_uint32 futex;
 	bool		has_sleepers;
 
-	int			members;
-	int			prompt_members;
+	int			members;		/* the flushes that wait for it */
+	int			prompt_members; /* those expected to commit again soon */
 	XLogRecPtr	end;			/* while open, the most that a member wants */
 
 	/* While open */
@@ -56,14 +64,18 @@ typedef struct Queue
 {
 	slock_t		lock;			/* protects everything here */
 	TimeLineID	tli;
-	uint64		head;
-	uint64		open;
-	XLogRecPtr	claimed;
+	uint64		head;			/* the oldest ticket that has not retired */
+	uint64		open;			/* equal to that if none is in flight */
+	XLogRecPtr	claimed;		/* where the open batch starts */
 
 	XLogRecPtr	zeroed_upto;	/* a page boundary; rule 3 is met below it */
 	bool		zeroing_wanted;
 	bool		zeroing;		/* a write of zeros from there on is in flight */
 
+	/*
+	 * The rest only steers waiting and padding. Durability does not depend on
+	 * it.
+	 */
 	WalspeedModel model;
 	int			returning;		/* prompt members of retired batches, not yet
 								 * back */
@@ -129,6 +141,9 @@ current_committers(void)
 	return committers;
 }
 
+/*
+ * Stops waiting for the clients of retired batches: they have taken too long.
+ */
 static void
 give_up_on_returning(void)
 {
@@ -144,6 +159,7 @@ note_return(uint64 ticket)
 		queue->returning--;
 }
 
+/* Notes a commit's arrival, once, and judges whether its client is prompt. */
 static void
 arrive(WalspeedRequest *request, int64 now_ns)
 {
@@ -167,6 +183,7 @@ walspeed_schedule_committed(const WalspeedRequest *request, int64 now_ns)
 	last_done_ns = now_ns;
 }
 
+/* Makes the request a member of that batch, unless it is one. */
 static void
 join(WalspeedRequest *request, uint64 ticket)
 {
@@ -214,7 +231,10 @@ wake_all(Batch *batch, WalspeedWakeups *wakeups)
 
 /* ---- Claiming the open batch ---- */
 
-/* How far it may go. It stays within a segment, since one flush covers one file. */
+/*
+ * How far the open batch may go. It stays within a segment, since one flush
+ * covers one file. By rule 2, it also stays short of zeros that are in flight.
+ */
 static XLogRecPtr
 batch_limit(void)
 {
@@ -224,7 +244,10 @@ batch_limit(void)
 	return queue->zeroing && !WALSPEED_FAULT(ZERO_OVERLAP) ? Min(limit, queue->zeroed_upto) : limit;
 }
 
-/* Must it wait for a write in flight? Of the batches, only the newest can reach it. */
+/*
+ * Must the open batch wait for a write in flight, by rule 2 or 4? Of the
+ * batches, only the newest can share a block with it.
+ */
 static bool
 is_blocked(const WalspeedRequest *request)
 {
@@ -236,8 +259,8 @@ is_blocked(const WalspeedRequest *request)
 		return false;
 
 	/*
-	 * After a reload: a cached page could be written back over a direct
-	 * write.
+	 * After a reload, one process may write directly and another through the
+	 * cache. A cached page could then be written back over the direct write.
 	 */
 	if (!walspeed_method_equal(last->method, request->method))
 		return true;
@@ -275,6 +298,11 @@ plan_zeros(WalspeedBatchAction *action, bool overlapping)
 		action->wake_walwriter = queue->zeroing_wanted = true;
 }
 
+/*
+ * Gives the open batch, up to "end", to the caller to write, and opens the
+ * next. The caller has checked is_blocked(), and all insertions before "end"
+ * have finished.
+ */
 static WalspeedBatchAction
 claim(const WalspeedRequest *request, XLogRecPtr end, int64 now_ns)
 {
@@ -342,7 +370,10 @@ plan_padding(WalspeedRequest *request, Batch *batch, WalspeedBatchAction *action
 	return true;
 }
 
-/* A commit is in the open batch, and nothing in flight stands in its way. */
+/*
+ * A commit is in the open batch, and nothing in flight stands in its way.
+ * Should it pad, write at once, or wait for more members?
+ */
 static WalspeedBatchAction
 decide_for_group(WalspeedRequest *request, Batch *batch, int64 now_ns)
 {
@@ -375,8 +406,8 @@ decide_for_group(WalspeedRequest *request, Batch *batch, int64 now_ns)
 	}
 
 	/*
-	 * Most often the last to arrive claims the batch, and no timer ever
-	 * fires.
+	 * One member sleeps with a timeout, on behalf of all. Most often the last
+	 * to arrive claims the batch, and that timer never fires.
 	 */
 	if (batch->has_timekeeper)
 		return sleep_on(queue->open, 0);
@@ -384,6 +415,7 @@ decide_for_group(WalspeedRequest *request, Batch *batch, int64 now_ns)
 	return sleep_on(queue->open, patience_ns);
 }
 
+/* Chooses the next action for a request whose WAL is not yet published. */
 static WalspeedBatchAction
 decide(WalspeedRequest *request, int64 now_ns)
 {
@@ -391,6 +423,8 @@ decide(WalspeedRequest *request, int64 now_ns)
 	XLogRecPtr	padded_to = request->padded_to;
 
 	request->padded_to = InvalidXLogRecPtr;
+
+	/* If a batch in flight covers it, there is only that to wait for. */
 	if (request->upto <= queue->claimed)
 	{
 		uint64		ticket = queue->head;
@@ -402,6 +436,7 @@ decide(WalspeedRequest *request, int64 now_ns)
 		return sleep_on(ticket, 0);
 	}
 
+	/* An inserter or the WAL writer, which waits only for writes under way. */
 	if (!request->joins)
 	{
 		if (is_blocked(request))
@@ -442,7 +477,10 @@ walspeed_schedule_next(WalspeedRequest *request, int64 now_ns)
 
 /* ---- Reports of actions taken ---- */
 
-/* All insertions below the boundary, if there is one, have finished. */
+/*
+ * Reports a DO_PAD. All insertions below the boundary, if there is one, have
+ * finished.
+ */
 void
 walspeed_schedule_padded(WalspeedRequest *request, const WalspeedBatchAction *action,
 						 XLogRecPtr boundary, uint32 size)
@@ -455,7 +493,10 @@ walspeed_schedule_padded(WalspeedRequest *request, const WalspeedBatchAction *ac
 	SpinLockRelease(&queue->lock);
 }
 
-/* Returns a sleep, until every earlier batch has retired. */
+/*
+ * For a batch's writer. Returns a sleep, until every earlier batch has
+ * retired.
+ */
 WalspeedBatchAction
 walspeed_schedule_await_head(uint64 ticket)
 {
@@ -468,7 +509,11 @@ walspeed_schedule_await_head(uint64 ticket)
 	return action;
 }
 
-/* Marks a batch durable, and retires the durable prefix. */
+/*
+ * Reports that a DO_WRITE is durable, and retires every batch that no longer
+ * has an unfinished one before it. This is the only place where the engine
+ * publishes. The caller must do the wake-ups.
+ */
 WalspeedWakeups
 walspeed_schedule_written(const WalspeedBatchAction *action, int64 elapsed_ns, int64 now_ns)
 {
@@ -485,6 +530,10 @@ walspeed_schedule_written(const WalspeedBatchAction *action, int64 elapsed_ns, i
 	if (WALSPEED_FAULT(PUBLISH_EARLY))
 		walspeed_xlog_publish(batch->end);
 
+	/*
+	 * Rule 1. The open batch is never durable, so this stops there at the
+	 * latest.
+	 */
 	for (; (batch = batch_of(queue->head))->durable; queue->head++)
 	{
 		walspeed_xlog_publish(batch->end);
@@ -535,7 +584,10 @@ walspeed_schedule_end_zeroing(const WalspeedWrite *write)
 	SpinLockAcquire(&queue->lock);
 	Assert(queue->zeroing);
 
-	/* All, because an inserter that needs a buffer may be among them. */
+	/*
+	 * If WAL has run into the zeros, wake all who wait, not just one to lead:
+	 * an inserter that needs a buffer may be among them.
+	 */
 	if (queue->claimed == queue->zeroed_upto)
 		wake_all(batch_of(queue->open), &wakeups);
 	queue->zeroed_upto = Max(queue->zeroed_upto, write->upto);

@@ -11,23 +11,32 @@
  *
  * Whoever needs WAL past "claimed" joins the open batch. One member claims it,
  * which fixes its range and opens the next, then writes and flushes it with no
- * lock held. The others sleep on the batch's futex until it retires.
+ * lock held. The others sleep on the batch's futex until it retires. So a
+ * batch is in turn open, claimed, durable and retired, and only the last of
+ * those publishes its WAL.
  *
  * Four rules keep this durable:
  *
- * 1. Batches retire, and are published, in ticket order. A batch whose write
- *    fails never retires, so nothing after it does.
- * 2. Two writes of one block are never in flight together: the older image could
- *    land last, and erase an acknowledged commit.
- * 3. A page is zeroed by its first write, or before it, so that zeros follow the
- *    last record, and not what a recycled segment held.
- * 4. The batches in flight fit in WALSPEED_MAX_WRITE_AHEAD.
+ * 1. Batches retire in ticket order, since recovery would not get past an
+ *    earlier one that is missing. A batch whose write fails never retires, so
+ *    nothing after it does.
+ * 2. Two writes of one block are never in flight together: the older image
+ *    could land last, and erase an acknowledged commit. A batch that starts
+ *    within a block writes that block's earlier WAL again, so it waits for the
+ *    batch before it.
+ * 3. A page is zeroed by its first write, or before it. Recovery tells a
+ *    recycled page by its header, and we write single blocks. Without the
+ *    zeros, a new header could be followed by old records.
+ * 4. The batches in flight fit in WALSPEED_MAX_WRITE_AHEAD, which is how far
+ *    the start after a crash is sure to erase.
  *
- * And one keeps it from deadlock: an inserter that needs a buffer waits only for
- * writes that are under way, whose writers wait for no inserter.
+ * And one keeps it from deadlock: an inserter that needs a buffer waits only
+ * for writes that are under way, whose writers wait for no inserter. It never
+ * joins the open batch, whose leader might be waiting for its insertion.
  *
- * Each function here holds a spinlock briefly, and returns what its caller is to
- * do next. None makes a system call.
+ * Only pipeline.c takes part, in a critical section. Each function holds a
+ * spinlock briefly, and returns what its caller is to do next. None makes a
+ * system call.
  *
  *-------------------------------------------------------------------------
  */
@@ -71,6 +80,7 @@ typedef enum WalspeedBatchActionKind
 	WALSPEED_BATCH_DO_WRITE,		/* then call walspeed_schedule_written() */
 } WalspeedBatchActionKind;
 
+/* What the caller is to do next, with no lock held. */
 typedef struct WalspeedBatchAction
 {
 	WalspeedBatchActionKind kind;
@@ -103,17 +113,29 @@ typedef struct WalspeedWakeups
 
 extern const WalspeedShmem walspeed_schedule_shmem;
 
+/* In the startup process, with all WAL durable up to "end". */
 extern void walspeed_schedule_arm(XLogRecPtr end, TimeLineID tli);
 
+/*
+ * Call this, and do what it says, until the request's WAL is published. A
+ * write must be done and reported whatever happens, as others sleep until it
+ * is.
+ */
 extern WalspeedBatchAction walspeed_schedule_next(WalspeedRequest *request, int64 now_ns);
 extern void walspeed_schedule_padded(WalspeedRequest *request, const WalspeedBatchAction *action,
 									 XLogRecPtr boundary, uint32 size);
 extern WalspeedBatchAction walspeed_schedule_await_head(uint64 ticket);
 extern WalspeedWakeups walspeed_schedule_written(const WalspeedBatchAction *action,
 												 int64 elapsed_ns, int64 now_ns);
+
+/* A commit's flush is over. This starts the clock on its client's return. */
 extern void walspeed_schedule_committed(const WalspeedRequest *request, int64 now_ns);
 
-/* Zeroing ahead. If the first returns true, do the write and call the second. */
+/*
+ * Zeroing ahead, for the WAL writer only. If the first returns true, do the
+ * write and call the second. With "unasked", for tests, no batch need have
+ * asked for it.
+ */
 extern bool walspeed_schedule_begin_zeroing(WalspeedWrite *write, bool unasked);
 extern WalspeedWakeups walspeed_schedule_end_zeroing(const WalspeedWrite *write);
 

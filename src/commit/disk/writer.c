@@ -4,8 +4,9 @@
  *	  One durable write of buffered WAL to its segment.
  *
  * A process flushes only what it has itself written, through a descriptor that
- * was open before the write. Linux reports a write-back error once to each such
- * descriptor, so no other process's flush can swallow it.
+ * was open before the write. Linux reports a write-back error once to each
+ * such descriptor, so no other process's flush can swallow it. Any failure is
+ * a PANIC, so that the batch never retires.
  *
  *-------------------------------------------------------------------------
  */
@@ -69,6 +70,9 @@ flush_file(WalspeedSync sync)
 	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_FSYNC, start, 1, 0);
 }
 
+/*
+ * Closes this process's segment. All that it wrote there is already durable.
+ */
 static void
 close_file(void)
 {
@@ -117,7 +121,11 @@ open_file(const WalspeedWrite *write)
 	}
 }
 
-/* Returns the number of pieces: two in the buffers, the last block, and zeros. */
+/*
+ * Lists the memory that the write takes its bytes from, and returns the number
+ * of pieces: up to two in the WAL buffers, which wrap, then the last block,
+ * and zeros.
+ */
 static int
 gather(const WalspeedWrite *write, struct iovec *iov)
 {
@@ -136,9 +144,9 @@ gather(const WalspeedWrite *write, struct iovec *iov)
 	}
 
 	/*
-	 * Inserters are still filling the last block. If it changed during a
-	 * direct write, a checksumming file system or device would find it
-	 * corrupt.
+	 * Inserters are still filling the last block, so write a copy. If it
+	 * changed during a direct write, a checksumming file system or device
+	 * would find it corrupt.
 	 */
 	if (at < write->wal_end)
 	{

@@ -27,9 +27,13 @@ typedef struct WalspeedWrite
 	bool		overlapped;		/* an earlier batch had not retired */
 } WalspeedWrite;
 
-/* Returns once the write is durable, or PANICs. */
+/*
+ * Returns once the write is durable, or PANICs. The caller is in a critical
+ * section, and schedule.c has given it that range.
+ */
 extern void walspeed_writer_write(const WalspeedWrite *write);
 
+/* Closes this process's segment if WAL has moved on from it. */
 extern void walspeed_writer_close_finished(void);
 
 #endif							/* WALSPEED_WRITER_H */

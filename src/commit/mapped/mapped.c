@@ -3,13 +3,24 @@
  * mapped.c
  *	  The commit engine for pg_wal on persistent memory.
  *
- * The mapped segment files are the WAL buffers. Inserters copy records straight
- * into them, and a commit flushes the cache lines between the durable position
- * and its record, whoever wrote them. Flushers may overlap, so they need no lock.
+ * The mapped segment files are the WAL buffers. Inserters copy records
+ * straight into them, where they lie in the processors' caches at first.
  *
- * A store may become durable at any time, in any order. Recovery copes because
- * prepare.c has zeroed the space, and no store is made more than
- * WALSPEED_MAX_WRITE_AHEAD past the durable position, which the next start erases.
+ * A commit is durable because it waits for all earlier insertions, flushes
+ * every cache line between the published position and the end of its record,
+ * waits for those flushes with a store fence, and only then publishes. It
+ * flushes other processes' lines as well as its own, since recovery could not
+ * reach its record past a hole in theirs. Flushing a line twice does no harm,
+ * so flushers may overlap and need no lock. On storage that is not persistent
+ * memory, msync() takes the place of the flushes and the store fence.
+ *
+ * A line that nobody has flushed may also become durable, at any time and in
+ * any order, so a crash leaves scraps of records past the end of WAL. Recovery
+ * copes because prepare.c has zeroed the space between them, and because no
+ * store is made more than WALSPEED_MAX_WRITE_AHEAD past the published
+ * position, which the next start erases.
+ *
+ * docs/internals/commit.md has the design.
  *
  *-------------------------------------------------------------------------
  */
@@ -42,8 +53,9 @@
 typedef struct MappedShared
 {
 	/*
-	 * Held to finish a segment, which is done once; and for msync(), whose
-	 * failure must keep everyone else from publishing.
+	 * Held to finish a segment, which must be done once. Also held for
+	 * msync(): the kernel may report a failure to only one caller, whose PANIC
+	 * then keeps the lock, and so keeps everyone else from publishing.
 	 */
 	LWLock		lock;
 	TimeLineID	tli;
@@ -52,6 +64,8 @@ typedef struct MappedShared
 static bool map_segment(WalspeedMapping *mapping, uint64 start);
 
 static MappedShared *shared;
+
+/* These two are this process's own. */
 static WalspeedMapCache segments = {.map = map_segment};
 static XLogRecPtr entered_page; /* the last that this process inserted into */
 
@@ -155,7 +169,11 @@ fail(const char *action, XLogRecPtr position)
 			errhint("Check the storage that holds \"%s\".", XLOGDIR));
 }
 
-/* Makes WAL durable, within one segment. It is mapped at "start". */
+/*
+ * Makes WAL durable, within one segment, or PANICs. "from" is mapped at
+ * "start". All insertions in the range must have finished: a store made after
+ * the flush would not be covered.
+ */
 static void
 persist(const WalspeedMapping *mapping, char *start, XLogRecPtr from, XLogRecPtr upto)
 {
@@ -193,7 +211,11 @@ persist(const WalspeedMapping *mapping, char *start, XLogRecPtr from, XLogRecPtr
 	walspeed_count_write(began_ns, upto - from);
 }
 
-/* Takes the durable position toward "target", unless another process does. */
+/*
+ * Takes the published position from "from" toward "target", to the end of the
+ * segment at most. Returns false if another process got in the way, and the
+ * caller should look again.
+ */
 static bool
 advance(XLogRecPtr from, XLogRecPtr target)
 {
@@ -203,6 +225,10 @@ advance(XLogRecPtr from, XLogRecPtr target)
 	char	   *start = walspeed_map_cache_at(&segments, from, &mapping);
 	bool		locks;
 
+	/*
+	 * A missing file is no error if others have flushed it all meanwhile, and
+	 * a checkpoint has removed it.
+	 */
 	if (start == NULL)
 	{
 		if (errno != ENOENT || walspeed_xlog_flushed() == from)
@@ -255,8 +281,9 @@ mapped_flush(XLogRecPtr upto, XLogRecPtr ready)
 }
 
 /*
- * Returns once a page may be stored into. Flushers may be waiting for us, and we
- * for them, so first say that all of our record before "progress" is in place.
+ * Returns once a page is prepared, and within WALSPEED_MAX_WRITE_AHEAD.
+ * Flushers may be waiting for our insertion while we wait for a flush, so
+ * first say that all of our record before "progress" is in place.
  */
 static void
 make_room(XLogRecPtr page, XLogRecPtr progress)
@@ -270,6 +297,10 @@ make_room(XLogRecPtr page, XLogRecPtr progress)
 	}
 }
 
+/*
+ * Stands in for GetXLogBuffer(). Nobody initializes pages ahead, so this
+ * writes the header too.
+ */
 static char *
 mapped_insert_ptr(XLogRecPtr ptr)
 {
@@ -281,15 +312,20 @@ mapped_insert_ptr(XLogRecPtr ptr)
 	if (page != entered_page)
 	{
 		/*
-		 * One inserter has the first usable byte, and it has not been here
-		 * before.
+		 * Just one inserter has the page's first usable byte, and it has not
+		 * been here before. That one writes the header, and so must not
+		 * advertise any progress into the page yet.
 		 */
 		owns_header = ptr - page <= (page % wal_segment_size == 0 ? SizeOfXLogLongPHD : SizeOfXLogShortPHD);
 		if (page >= walspeed_prepared_upto() ||
 			page + XLOG_BLCKSZ > walspeed_xlog_flushed() + WALSPEED_MAX_WRITE_AHEAD)
 			make_room(page, owns_header ? page : ptr);
 
-		/* No store may overtake the zeroing that we have just learnt of. */
+		/*
+		 * Pairs with the write of "upto" in prepare_next(). We have read that
+		 * this page is zeroed; if our record were stored before that read, the
+		 * zeros could land on top of it.
+		 */
 		pg_memory_barrier();
 		Assert(page < walspeed_prepared_upto());
 		entered_page = page;
@@ -302,6 +338,10 @@ mapped_insert_ptr(XLogRecPtr ptr)
 	return address;
 }
 
+/*
+ * Takes the faults of coming pages now. An unprepared segment may not even
+ * exist.
+ */
 static void
 mapped_look_ahead(void)
 {

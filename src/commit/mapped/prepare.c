@@ -7,6 +7,9 @@
  * space, and durably zero, so that whatever a crash leaves of a record is
  * followed by nothing that an earlier use of the file put there.
  *
+ * The worker prepares segments in order, ahead of WAL. An inserter that catches up
+ * with it does the work itself.
+ *
  * Page headers are not written ahead. A valid header on an empty page can wedge
  * a standby, and its timeline and flags would go stale.
  *
@@ -83,7 +86,11 @@ zero_durably(int fd, off_t offset, bool in_worker)
 	return true;
 }
 
-/* Returns false with errno set. Trying again is safe, as it writes every byte again. */
+/*
+ * Prepares from "upto" to the end of its segment. The caller holds the lock,
+ * or is arming the engine. Returns false with errno set. Trying again is safe
+ * even after a failed sync, as it writes every byte again.
+ */
 static bool
 prepare_next(bool in_worker)
 {
@@ -93,6 +100,10 @@ prepare_next(bool in_worker)
 	int			fd;
 	bool		ok;
 
+	/*
+	 * If the worker gave this segment back to a full volume, it would be
+	 * created anew and not be prepared.
+	 */
 	walspeed_segment_pin(segno);
 	fd = walspeed_segment_open(segno, shared->tli, O_RDWR | O_CLOEXEC);
 	walspeed_pmem_sim_track(fd);
@@ -102,6 +113,10 @@ prepare_next(bool in_worker)
 	close(fd);
 	errno = save_errno;
 
+	/*
+	 * Pairs with the barrier in mapped_insert_ptr(): the zeros come before any
+	 * record that is stored on the strength of this.
+	 */
 	if (ok)
 		pg_atomic_write_membarrier_u64(&shared->upto, walspeed_unit_end(from, wal_segment_size));
 	return ok;

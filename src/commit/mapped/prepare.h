@@ -13,16 +13,25 @@
 
 extern const WalspeedShmem walspeed_prepare_shmem;
 
-/* Prepares the rest of the segment in which WAL ends. Returns false if there is no room. */
+/*
+ * In the startup process. Prepares the rest of the segment in which WAL ends.
+ * Returns false if there is no room.
+ */
 extern bool walspeed_prepare_arm(XLogRecPtr end, TimeLineID tli);
 
-/* Nothing may be stored at or past this position. It only grows. */
+/*
+ * Nothing may be stored at or past this position. It only grows. The caller
+ * needs a barrier between this and its stores.
+ */
 extern XLogRecPtr walspeed_prepared_upto(void);
 
-/* For an inserter that has caught up with the worker. PANICs on failure. */
+/*
+ * For an inserter that has caught up with the worker, and has advertised its
+ * progress. Returns once "position" is prepared, or PANICs.
+ */
 extern void walspeed_prepare_through(XLogRecPtr position);
 
-/* The worker's job. */
+/* The worker's job; see "work" in WalspeedEngine. */
 extern long walspeed_prepare_step(void);
 
 #endif							/* WALSPEED_PREPARE_H */

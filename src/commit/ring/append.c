@@ -4,11 +4,16 @@
  *	  Takes WAL from the buffers into the ring.
  *
  * Whoever needs WAL that is in no frame yet claims the next one, and writes it
- * with no lock held. Frames share no block, so several are in flight at once and
- * a commit waits for one write. They retire, and are published, in order; one
- * whose write fails never retires.
+ * with no lock held. Frames share no block, so several can be in flight at
+ * once, and a commit waits for only one write.
  *
- * A frame's writer waits for nobody, so an inserter may safely wait for it.
+ * A frame is in turn claimed, written and retired. Frames retire in the order
+ * of their tickets, and only that publishes their WAL, because the drain after
+ * a crash stops at the first frame that is missing. One whose write fails
+ * never retires, so nothing after it does.
+ *
+ * A frame's writer waits for no inserter, so an inserter may safely wait for
+ * it.
  *
  *-------------------------------------------------------------------------
  */
@@ -40,6 +45,7 @@
 
 StaticAssertDecl(MAX_FLIGHTS <= WALSPEED_RING_MAX_IN_FLIGHT, "verify.c would take a torn frame for damage");
 
+/* A frame in flight. It starts where the one before it ends. */
 typedef struct Flight
 {
 	WalspeedRingCursor end;
@@ -51,7 +57,7 @@ typedef struct Flight
 /* Protected by walspeed_ring->mutex. */
 typedef struct Queue
 {
-	WalspeedRingCursor claimed;
+	WalspeedRingCursor claimed; /* where the next frame will start */
 	XLogRecPtr	wanted;			/* by those who found no flight free */
 	uint64		oldest;			/* tickets from here up to "next" are in
 								 * flight */
@@ -109,6 +115,11 @@ await_ticket(uint64 ticket)
 		pg_spin_delay();
 	}
 
+	/*
+	 * This barrier pairs with the one in retire(). We count ourselves and then
+	 * the kernel tests "retirements"; retire() advances that and then reads
+	 * our count. So either it wakes us, or we do not fall asleep.
+	 */
 	pg_atomic_fetch_add_u32(&flight->sleepers, 1);
 	pgstat_report_wait_start(walspeed_stats->wait_flush);
 	walspeed_futex_wait(&flight->retirements, seen, 0);
@@ -116,6 +127,10 @@ await_ticket(uint64 ticket)
 	pg_atomic_fetch_sub_u32(&flight->sleepers, 1);
 }
 
+/*
+ * Notes that a frame is durable, and publishes every frame that no longer has
+ * an unwritten one before it.
+ */
 static void
 retire(uint64 ticket)
 {
@@ -132,6 +147,8 @@ retire(uint64 ticket)
 	for (first = stop = queue->oldest; stop < queue->next && flight_of(stop)->written; stop++)
 	{
 		after = flight_of(stop)->end;
+
+		/* Pairs with await_ticket(), through the test of "sleepers" below. */
 		pg_atomic_fetch_add_u32(&flight_of(stop)->retirements, 1);
 	}
 	queue->oldest = stop;
@@ -146,15 +163,19 @@ retire(uint64 ticket)
 			walspeed_futex_wake(&flight_of(retired)->retirements, INT_MAX);
 
 	/*
-	 * Not later: those released may be waiting for a standby while we write
-	 * on.
+	 * Stock wakes the WAL senders when its flush returns. We may go on to
+	 * write or sleep again, while the commits just released wait for a
+	 * standby.
 	 */
 	WalSndWakeupRequest();
 	WalSndWakeupProcessRequests(true, true);
 	walspeed_drain_note_progress(before, after);
 }
 
-/* Claims a frame, releases the mutex, and writes it. */
+/*
+ * Claims the frame up to "end", releases the mutex, and writes it. The caller
+ * has checked that the ring has room, and that a flight is free.
+ */
 static void
 write_frame(WalspeedRingCursor end)
 {
@@ -191,8 +212,9 @@ write_frame(WalspeedRingCursor end)
 }
 
 /*
- * With "helps", a caller whose WAL is already in flight writes the next frame
- * instead of sleeping, if a full one is wanted.
+ * Returns once WAL is published up to "upto", and says whether this process
+ * wrote. With "helps", a caller whose WAL is already in flight writes the next
+ * frame instead of sleeping, if a full one is wanted.
  */
 static bool
 append(XLogRecPtr upto, XLogRecPtr ready, bool helps)
@@ -230,7 +252,7 @@ append(XLogRecPtr upto, XLogRecPtr ready, bool helps)
 			continue;
 		}
 
-		/* What is published must end a record or a page. */
+		/* What is published must end a record or a page; see xlog_access.h. */
 		end_lsn = Min(queue->wanted, walspeed_round_down(at.lsn + WALSPEED_RING_MAX_PAYLOAD, XLOG_BLCKSZ));
 		end = walspeed_ring_after(header, at, end_lsn - at.lsn);
 		if (walspeed_ring_has_room(header, walspeed_ring->drained, end))
@@ -247,7 +269,10 @@ append(XLogRecPtr upto, XLogRecPtr ready, bool helps)
 	return wrote;
 }
 
-/* The WAL writer alone would hold a bulk load to one frame a round trip. */
+/*
+ * On a disk, inserters that wait for a buffer help to write. The WAL writer
+ * alone would hold a bulk load to one frame in flight.
+ */
 bool
 walspeed_append_write(XLogRecPtr upto, XLogRecPtr ready)
 {

@@ -37,6 +37,7 @@
 
 WalspeedRingFile walspeed_own_ring = {.fd = -1};
 
+/* The postmaster sets this, and the startup process inherits it. */
 static WalspeedRingOwner self;
 static WalspeedRingProblem problem;
 
@@ -109,6 +110,10 @@ make_directory(char *directory)
 	free(resolved);
 }
 
+/*
+ * Opens and locks the ring that the settings name. Returns false if there is
+ * none to open.
+ */
 static bool
 open_own_ring(bool create)
 {
@@ -233,6 +238,10 @@ walspeed_ring_recover(const ControlFileData *control)
 	else if (walspeed_fence_exists())
 		drain_fenced_ring(control);
 
+	/*
+	 * The fence is gone by now, so our own ring must be idle. If it is armed,
+	 * someone has removed its fence, and to start would lose its commits.
+	 */
 	if (own->fd < 0 || walspeed_ring_is_blank(own))
 		return;
 	if (!walspeed_ring_read_header(own, &problem))
@@ -247,7 +256,10 @@ walspeed_ring_recover(const ControlFileData *control)
 								   own->path, WALSPEED_FENCE_DIR));
 }
 
-/* A copy of a ring may have holes. */
+/*
+ * Does the file have that size, and space for all of it? A copy of a ring may
+ * have holes.
+ */
 static bool
 is_allocated(int fd, uint64 size)
 {

@@ -3,13 +3,23 @@
  * drain.c
  *	  Moves a primary's WAL from the ring to its segments.
  *
- * A drain copies frames to the segments, syncs those, hands finished ones to the
- * archiver, notes all that in the ring's header, and only then frees the space.
+ * A drain copies frames to the segments, syncs those, hands finished ones to
+ * the archiver, notes all that in the ring's header, and only then frees the
+ * space. A crash at any point before the header is written leaves the frames
+ * in force, and they are copied again. If the space were freed before that,
+ * new frames could overwrite the ones at which the header says to start.
+ *
  * Any process may drain: the worker does, and whoever cannot wait for it.
  *
- * A reader that needs WAL sooner copies it without syncing. The drain copies it
- * again, so that it syncs only what it has itself written, through a descriptor
- * that cannot have missed a write-back error.
+ * A reader that needs WAL sooner copies it without syncing. The drain copies
+ * it again, so that it syncs only what it has itself written, through a
+ * descriptor that cannot have missed a write-back error.
+ *
+ * So there are three positions, each at or before the next:
+ *
+ *   drained   durable in pg_wal
+ *   copied    readable in pg_wal
+ *   durable   durable in the ring
  *
  *-------------------------------------------------------------------------
  */
@@ -54,7 +64,11 @@ typedef struct Drain
 	/* Held for a whole drain. */
 	LWLock		lock;
 
-	/* Held, after that, to write to the segments. Protects copied_position. */
+	/*
+	 * Held, after that, to write to the segments. Otherwise one process's
+	 * zeros at the end of a page could land on another's later WAL. It
+	 * protects the "copied" position, whose LSN may also be read without it.
+	 */
 	LWLock		copy_lock;
 	uint64		copied_position;
 	pg_atomic_uint64 copied_lsn;
@@ -66,7 +80,7 @@ typedef struct Copy
 	WalspeedRingReader reader;
 	WalspeedRingCursor cursor;
 	bool		syncs;
-	XLogRecPtr	anchor;
+	XLogRecPtr	anchor;			/* for the header; see ring_format.h */
 	int			fd;				/* of the segment being written, or -1 */
 	XLogSegNo	segno;
 } Copy;
@@ -169,6 +183,10 @@ write_wal(Copy *copy, const char *wal, XLogRecPtr from, XLogRecPtr upto)
 	}
 }
 
+/*
+ * Reads the next frames and advances the cursor. The result lasts until the
+ * next call.
+ */
 static const char *
 gather(Copy *copy)
 {
@@ -199,15 +217,26 @@ put(Copy *copy, const char *wal, XLogRecPtr from)
 
 	Assert(LWLockHeldByMe(&shared->copy_lock));
 
-	/* Zeros follow the last record, and not what a recycled segment held. */
+	/*
+	 * Zeros follow the last record, and not what a recycled segment held. But
+	 * if a reader has copied further already, they would erase its WAL.
+	 */
 	write_wal(copy, wal, from, is_last ? walspeed_round_up(upto, XLOG_BLCKSZ) : upto);
 	if (is_last)
 	{
 		shared->copied_position = copy->cursor.position;
+
+		/*
+		 * Pairs with walspeed_drain_for_reader(): whoever sees this finds the
+		 * WAL in the file.
+		 */
 		pg_atomic_write_membarrier_u64(&shared->copied_lsn, upto);
 	}
 
-	/* The zeros after a segment switch would match any blank segment. */
+	/*
+	 * The anchor must not be all zeros, as after a segment switch: those would
+	 * match any blank segment.
+	 */
 	while (upto > from && wal[upto - from - 1] == 0)
 		upto--;
 	if (upto > from)
@@ -226,7 +255,10 @@ begin_copy(WalspeedRingCursor from, WalspeedRingCursor limit, bool syncs)
 	return copy;
 }
 
-/* The caller holds the lock. A failure keeps it, so that nobody frees the space. */
+/*
+ * Drains up to STRIDES_A_DRAIN strides. The caller holds the lock. A failure
+ * is a PANIC, which keeps it, so that nobody else frees the space.
+ */
 static void
 drain_once(void)
 {
@@ -300,7 +332,10 @@ walspeed_drain_all(void)
 	}
 }
 
-/* No drain frees frames past copied_position without the lock that is held here. */
+/*
+ * The frames that we read cannot be overwritten meanwhile: a drain frees only
+ * what has been copied, and we hold the lock that copying takes.
+ */
 void
 walspeed_drain_for_reader(XLogRecPtr upto)
 {
@@ -309,6 +344,10 @@ walspeed_drain_for_reader(XLogRecPtr upto)
 	WalspeedRingCursor copied;
 	Copy		copy;
 
+	/*
+	 * Pairs with the write in put(), so that our read of the file comes after
+	 * this.
+	 */
 	if (upto <= pg_atomic_read_membarrier_u64(&shared->copied_lsn))
 		return;
 

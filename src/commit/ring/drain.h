@@ -13,21 +13,39 @@
 
 extern const WalspeedShmem walspeed_drain_shmem;
 
+/* In the startup process, once the ring itself is armed. */
 extern void walspeed_drain_arm(void);
 
-/* The durable cursor has moved. Wakes the drainer if that makes a drain due. */
+/*
+ * append.c has published more frames. Wakes the drainer if that makes a drain
+ * due.
+ */
 extern void walspeed_drain_note_progress(WalspeedRingCursor before, WalspeedRingCursor after);
 
-/* Drains once, or waits while another process does, unless frames can reach "end". */
+/*
+ * For a writer that finds the ring too full for frames to reach "end". Drains
+ * once, or waits while another process does, and the caller then looks again.
+ * It may hold an insertion lock, since a drain waits for no inserter, but not
+ * the ring's mutex.
+ */
 extern void walspeed_drain_make_room(WalspeedRingCursor end);
 
-/* On return, all WAL that was durable is durable in its segments. */
+/*
+ * For checkpoints, segment switches and shutdown. On return, all WAL that was
+ * published before the call is durable in its segments.
+ */
 extern void walspeed_drain_all(void);
 
-/* On return, durable WAL up to there can be read from its segments. */
+/*
+ * For WALRead(). On return, published WAL up to there can be read from its
+ * segments.
+ */
 extern void walspeed_drain_for_reader(XLogRecPtr upto);
 
-/* The worker's job, which the WAL writer does when there is no worker. */
+/*
+ * The worker's job. The WAL writer calls the second in every round, and does
+ * that job if no worker runs.
+ */
 extern long walspeed_drain_step(void);
 extern void walspeed_drain_stand_in(void);
 

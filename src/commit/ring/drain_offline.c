@@ -3,6 +3,10 @@
  * drain_offline.c
  *	  Copies a crashed ring's WAL into pg_wal.
  *
+ * The order is the same as in a running server: the segments are synced, then the
+ * header says that the ring is idle, and last the fence is removed. Until then, a
+ * crash only means that the same bytes are copied again.
+ *
  * This runs before recovery, or with no server at all, so it creates segments
  * itself. It syncs whatever "fsync" says: pg_rewind recovers with that off.
  *
@@ -88,7 +92,10 @@ write_wal(Segment *segment, const char *wal, XLogRecPtr from, XLogRecPtr upto)
 	return true;
 }
 
-/* Our own recovery would do this, but stock's may come next. */
+/*
+ * Marks a finished segment for the archiver. Our own recovery would do this,
+ * but stock's may come next.
+ */
 static void
 mark_ready(const WalspeedRingHeader *header, XLogSegNo segno)
 {
@@ -105,7 +112,12 @@ mark_ready(const WalspeedRingHeader *header, XLogSegNo segno)
 		close(fd);
 }
 
-/* With "pad", zeros follow the last record, and not what a recycled segment held. */
+/*
+ * Makes the WAL of the frames before "end" durable in pg_wal. With "pad",
+ * zeros follow the last record, and not what a recycled segment held. A
+ * standby's segment gets none, because its WAL receiver may have written
+ * further.
+ */
 static bool
 copy_out(const WalspeedRingFile *ring, WalspeedRingCursor end, bool pad, WalspeedRingProblem *problem)
 {

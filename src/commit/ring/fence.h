@@ -25,11 +25,17 @@ typedef struct WalspeedFence
 														 * relative */
 } WalspeedFence;
 
-/* If in doubt, it does. */
+/* If that cannot be found out, it does: a wrong "no" would lose commits. */
 extern bool walspeed_fence_exists(void);
+
+/* The caller of this, and of the rest, is in the data directory. */
 extern bool walspeed_fence_read(WalspeedFence *fence, WalspeedRingProblem *problem);
 
-/* Both are atomic and durable, and allocate no memory. */
+/*
+ * Both are atomic and durable, and allocate no memory. Before removing the
+ * fence, the caller must have made the ring's WAL durable in pg_wal, or have
+ * given it up.
+ */
 extern bool walspeed_fence_create(const WalspeedRingToken *token, const char *path,
 								  const char *directory, WalspeedRingProblem *problem);
 extern bool walspeed_fence_remove(WalspeedRingProblem *problem);

@@ -129,7 +129,11 @@ walspeed_ring_read_header(WalspeedRingFile *ring, WalspeedRingProblem *problem)
 	return found;
 }
 
-/* One slot after the other, so that one is always whole; both, so that either will do. */
+/*
+ * The header has two slots. They are written one after the other, so that a
+ * crash leaves one whole, and both are written, so that later damage to either
+ * loses nothing.
+ */
 bool
 walspeed_ring_write_header(int fd, const char *path, WalspeedRingHeader *header, WalspeedRingProblem *problem)
 {
@@ -139,7 +143,7 @@ walspeed_ring_write_header(int fd, const char *path, WalspeedRingHeader *header,
 
 	/*
 	 * A crash may have torn the last slot. Then the first is the only whole
-	 * one.
+	 * one, and must not be overwritten until the other is mended.
 	 */
 	if (walspeed_read_all(fd, block, sizeof(block), WALSPEED_RING_SLOT_BYTES) &&
 		!walspeed_ring_header_is_valid((WalspeedRingHeader *) block) && header->sequence > 0)

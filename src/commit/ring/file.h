@@ -20,6 +20,7 @@ typedef struct WalspeedRingFile
 
 #define WALSPEED_RING_TOKEN_TEXT (2 * sizeof(WalspeedRingToken) + 1)
 
+/* Writes the token in hexadecimal, into WALSPEED_RING_TOKEN_TEXT bytes. */
 extern void walspeed_ring_token_text(char *text, const WalspeedRingToken *token);
 
 /* Describes the current directory. */
@@ -36,9 +37,13 @@ extern bool walspeed_ring_lock(const WalspeedRingFile *ring, bool wait, Walspeed
 /* Is the file new, or was its creation cut short? Then it has never held WAL. */
 extern bool walspeed_ring_is_blank(const WalspeedRingFile *ring);
 
+/* Fills in ring->header from the newer of the valid slots. */
 extern bool walspeed_ring_read_header(WalspeedRingFile *ring, WalspeedRingProblem *problem);
 
-/* Durably, through a descriptor that may be open for direct I/O. */
+/*
+ * Advances the header's sequence and writes it durably, through a descriptor
+ * that may be open for direct I/O. The caller holds the ring's lock.
+ */
 extern bool walspeed_ring_write_header(int fd, const char *path, WalspeedRingHeader *header,
 									   WalspeedRingProblem *problem);
 

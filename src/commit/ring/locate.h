@@ -20,8 +20,9 @@ typedef struct WalspeedRingSearch
 } WalspeedRingSearch;
 
 /*
- * These open a ring for reading, lock it and read its header. On failure
- * ring->fd is -1, and ring->path is the file that the problem is about.
+ * These open a ring for reading, lock it and read its header. The caller
+ * closes ring->fd. On failure that is -1, and ring->path is the file that the
+ * problem is about.
  */
 extern bool walspeed_ring_open(WalspeedRingFile *ring, const char *path,
 							   const WalspeedRingSearch *search, WalspeedRingProblem *problem);

@@ -4,7 +4,8 @@
  *	  Why a ring cannot be used, and what to do about it.
  *
  * The code that opens, checks and drains rings serves both the server and
- * pg_walspeed, so it returns its errors. It runs in the data directory.
+ * pg_walspeed, so it returns its errors: a function that takes a problem fills it
+ * in when it returns false. That code runs in the data directory.
  *
  *-------------------------------------------------------------------------
  */
@@ -32,13 +33,16 @@ typedef struct WalspeedRingProblem
 	char		cause[3 * MAXPGPATH];
 } WalspeedRingProblem;
 
-/* Returns false. */
+/* Fills in the problem, and returns false for the caller to pass on. */
 extern bool walspeed_ring_fail(WalspeedRingProblem *problem, WalspeedRingProblemKind kind,
 							   const char *format,...) pg_attribute_printf(3, 4);
 
+/* Constant text that tells the operator what to do. */
 extern const char *walspeed_ring_next_step(const WalspeedRingProblem *problem);
 
 #ifndef FRONTEND
+
+/* Reports the problem in the server. "elevel" is ERROR or higher. */
 pg_noreturn extern void walspeed_ring_raise(int elevel, const WalspeedRingProblem *problem);
 #endif
 

@@ -34,9 +34,10 @@ extern WalspeedRingRead walspeed_ring_read_frame(WalspeedRingReader *reader, uin
 												 const WalspeedRingFrame **frame);
 
 /*
- * Advances the cursor over as many frames as fit in a buffer, and returns their
- * WAL there, followed by zeros to the end of its last page. The result says why
- * it stopped; OK is a full buffer or the limit.
+ * Advances the cursor over as many frames as fit in a buffer, and returns
+ * their WAL there, followed by zeros to the end of its last page. That is good
+ * until the next call. The result says why it stopped; OK is a full buffer or
+ * the limit.
  */
 extern WalspeedRingRead walspeed_ring_gather(WalspeedRingReader *reader, WalspeedRingCursor *cursor,
 											 const char **wal);

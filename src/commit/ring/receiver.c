@@ -8,6 +8,9 @@
  * for one stream on one timeline, because afterwards the same positions may be
  * streamed again, or restored from an archive, with other contents.
  *
+ * The receiver is the ring's only writer, and needs neither append.c nor drain.c.
+ * Its drain is just a sync of the segment, and then the ring's header.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -56,7 +59,10 @@ sync_segment(void)
 		issue_xlog_fsync(stream.fd, (stream.written - 1) / wal_segment_size, stream.tli);
 }
 
-/* Earlier segments were synced when they were closed. */
+/*
+ * Makes all that was received durable in pg_wal, and frees the ring. Earlier
+ * segments were synced when they were closed.
+ */
 static void
 drain(void)
 {
@@ -74,7 +80,9 @@ drain(void)
 	stream.bypassed = false;
 }
 
-/* Returns false if the ring is full. */
+/*
+ * Makes what is staged durable in the ring. Returns false if the ring is full.
+ */
 static bool
 write_frame(void)
 {
@@ -99,7 +107,11 @@ write_frame(void)
 	return true;
 }
 
-/* A backlog is not worth writing to a disk twice: one fsync covers it. */
+/*
+ * Gathers WAL for the next frame. More than a frame's worth is not worth
+ * writing to a disk twice, so it bypasses the ring, and the next flush syncs
+ * the segment.
+ */
 static void
 stage(const char *wal, Size size)
 {
@@ -117,6 +129,10 @@ stage(const char *wal, Size size)
 	}
 }
 
+/*
+ * The WAL receiver calls this after each write to a segment. We keep "fd"
+ * until walspeed_receiver_closing().
+ */
 void
 walspeed_receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at, TimeLineID tli)
 {
@@ -135,15 +151,19 @@ walspeed_receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at, TimeL
 	stream.written = at + size;
 
 	/*
-	 * Without waiting, which would consume an error that the fsync must
-	 * report.
+	 * Start write-back, but do not wait for it: that would consume an error
+	 * that the fsync must report.
 	 */
 	if (stream.state == STREAM_ARMED && enableFsync && at / WRITE_BEHIND_BYTES != stream.written / WRITE_BEHIND_BYTES)
 		(void) sync_file_range(fd, 0, (stream.written - stream.written % WRITE_BEHIND_BYTES - 1) % wal_segment_size + 1,
 							   SYNC_FILE_RANGE_WRITE);
 }
 
-/* Returns whether all that was written is now durable. */
+/*
+ * The WAL receiver calls this before it reports a flush to the primary. True
+ * means that all that it wrote is durable, in the ring or in the segment.
+ * False means that we did nothing, and it must sync the segment itself.
+ */
 bool
 walspeed_receiver_flush(void)
 {
@@ -159,6 +179,7 @@ walspeed_receiver_flush(void)
 	{
 		const char *obstacle;
 
+		/* The ring holds only what comes after its arming. */
 		sync_segment();
 		obstacle = walspeed_ring_store_arm(stream.written, stream.tli, WALSPEED_RING_STANDBY);
 		stream.state = obstacle == NULL ? STREAM_ARMED : STREAM_DECLINED;
@@ -172,7 +193,10 @@ walspeed_receiver_flush(void)
 	return true;
 }
 
-/* The segment is about to be closed, and may then be archived. */
+/*
+ * The WAL receiver calls this before it closes a segment. The file may then be
+ * archived, so it must be durable by itself.
+ */
 void
 walspeed_receiver_closing(void)
 {
@@ -181,6 +205,7 @@ walspeed_receiver_closing(void)
 	stream.fd = -1;
 }
 
+/* The WAL receiver calls this when a stream ends, and as it exits. */
 void
 walspeed_receiver_stopping(void)
 {

@@ -3,18 +3,44 @@
  * ring.c
  *	  The commit engine with one file in front of pg_wal.
  *
+ * The ring is a file of fixed size on fast storage, which is written in laps.
+ * A commit puts its WAL there as a checksummed "frame", and is acknowledged
+ * once that frame and all before it are durable. Later, a "drain" copies
+ * frames to the segments in pg_wal, and frees their space.
+ *
+ * A commit is durable because of three things:
+ *
+ * 1. Its WAL is always durable in at least one place. A frame is overwritten
+ *    only after its WAL is synced in pg_wal, and the ring's header durably
+ *    says so.
+ * 2. After a crash, the frames that were not drained are copied to pg_wal
+ *    before recovery begins. Recovery itself reads only pg_wal, as in stock.
+ * 3. That copy cannot be forgotten. Before the first frame is written, a
+ *    "fence" is put in the data directory. It names the ring, and keeps any
+ *    server from starting without it. The ring is "armed" while the fence
+ *    stands.
+ *
  * In the running server:
- *   append.c       WAL buffers to frames
- *   drain.c        frames to segments
- *   receiver.c     a standby's WAL to frames
- *   store.c        shared state; writing frames and headers; arming
- *   attach.c       which rings a starting server replays, uses or sets aside
+ *
+ *   append.c         WAL buffers to frames
+ *   drain.c          frames to segments
+ *   receiver.c       a standby's WAL to frames
+ *   store.c          shared state; writing frames and headers; arming
+ *   attach.c         which rings a starting server drains, uses or sets aside
  *
  * Shared with pg_walspeed:
- *   ring_format.c  the layout
- *   file.c         the lock and the header
- *   fence.c        what keeps stock from starting
- *   locate.c, reader.c, verify.c, replay.c, problem.c
+ *
+ *   ring_format.c    the layout
+ *   file.c           the lock and the header
+ *   fence.c          what keeps stock from starting
+ *   locate.c         finding the ring that a fence names
+ *   reader.c         reading frames back
+ *   verify.c         whether a ring is sound, and how far it reaches
+ *   drain_offline.c  the copy after a crash
+ *   problem.c        their errors
+ *
+ * docs/internals/commit.md has the design, and ring-format.md beside it the
+ * format.
  *
  *-------------------------------------------------------------------------
  */

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * ring_format.h
- *	  The layout of a ring file. docs/ring-format.md specifies it.
+ *	  The layout of a ring file. docs/internals/ring-format.md has it too.
  *
  * Every later release must read this. Change nothing without a new version.
  *
@@ -40,7 +40,10 @@ typedef enum WalspeedRingState
 #define WALSPEED_RING_ARCHIVING 0x2 /* finished segments are to be marked
 									 * ready */
 
-/* Random, and new each time that a ring is armed. */
+/*
+ * Random, and new each time that a ring is armed. The fence has a copy, which
+ * ties the data directory to this ring, and each frame's checksum covers it.
+ */
 typedef struct WalspeedRingToken
 {
 	uint8		bytes[16];
@@ -61,6 +64,11 @@ typedef struct WalspeedRingOwner
 	char		path[WALSPEED_RING_PATH_BYTES];
 } WalspeedRingOwner;
 
+/*
+ * The "anchor" is a checksum of some WAL that has been drained. If pg_wal does
+ * not match it, the data directory is an older copy, which lacks WAL that the
+ * ring no longer has.
+ */
 typedef struct WalspeedRingHeader
 {
 	uint64		magic;
@@ -128,6 +136,10 @@ extern WalspeedRingCursor walspeed_ring_after(const WalspeedRingHeader *header,
 extern bool walspeed_ring_has_room(const WalspeedRingHeader *header,
 								   WalspeedRingCursor drained, WalspeedRingCursor end);
 
+/*
+ * The first sets the magic number, the version and the checksum. Trust no
+ * field until the second has passed.
+ */
 extern void walspeed_ring_seal_header(WalspeedRingHeader *header);
 extern bool walspeed_ring_header_is_valid(const WalspeedRingHeader *header);
 

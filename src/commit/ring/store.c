@@ -3,8 +3,15 @@
  * store.c
  *	  The running server's ring: its shared state, and all writes to it.
  *
- * Each process opens the ring for itself. Linux reports a write-back error once to
- * each open file, so on the postmaster's another process could swallow it.
+ * The ring is IDLE or ARMED, and its header says which. Each change takes
+ * several durable steps, ordered so that a crash between any two is harmless:
+ *
+ *   arming      header with a new token; create the fence; header ARMED
+ *   disarming   drain everything; header IDLE; remove the fence
+ *
+ * Each process opens the ring for itself. Linux reports a write-back error
+ * once to each open file, so if all shared the postmaster's, one process could
+ * swallow another's error.
  *
  *-------------------------------------------------------------------------
  */
@@ -37,6 +44,7 @@ static bool map_span(WalspeedMapping *mapping, uint64 start);
 
 WalspeedRingShared *walspeed_ring;
 
+/* The rest is this process's own. */
 static WalspeedMapCache map_cache = {.span = SPAN_BYTES,.map = map_span};
 static uint64 last_position;	/* of this process's latest frame */
 static pg_attribute_aligned(WALSPEED_RING_SLOT_BYTES)
@@ -63,8 +71,9 @@ walspeed_ring_store_startup(void)
 	uint32		unit = WALSPEED_CACHE_LINE;
 
 	/*
-	 * No two frames share anything that the kernel or the device writes as
-	 * one.
+	 * No two frames may share anything that the kernel or the device writes as
+	 * one. Otherwise a torn write of one frame could damage another that is
+	 * already acknowledged.
 	 */
 	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
 		unit = Min(Max(walspeed_method_device()->block_size, WALSPEED_DEFAULT_BLOCK_SIZE), WALSPEED_RING_SLOT_BYTES);
@@ -130,6 +139,11 @@ walspeed_ring_store_fd(void)
 	ring_fd = BasicOpenFile(walspeed_own_ring.path, walspeed_method_open_flags(method));
 	if (ring_fd < 0 || fstat(ring_fd, &opened) != 0 || fstat(walspeed_own_ring.fd, &locked) != 0)
 		fail("open", 0);
+
+	/*
+	 * The path must still lead to the file that the postmaster has locked, or
+	 * our frames would go to another file than the earlier ones.
+	 */
 	if (opened.st_dev != locked.st_dev || opened.st_ino != locked.st_ino)
 	{
 		errno = ESTALE;
@@ -153,6 +167,10 @@ write_header(int elevel)
 		walspeed_method_end_write();
 }
 
+/*
+ * Notes in the header what pg_wal holds just before "anchor"; see
+ * ring_format.h.
+ */
 static void
 set_anchor(XLogRecPtr anchor, int elevel)
 {
@@ -214,6 +232,10 @@ walspeed_ring_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags)
 	return NULL;
 }
 
+/*
+ * The header goes first. Until it is durable, a crash would still need the old
+ * frames.
+ */
 void
 walspeed_ring_store_release(WalspeedRingCursor drained, XLogRecPtr anchor)
 {
@@ -271,6 +293,9 @@ map_span(WalspeedMapping *mapping, uint64 start)
 	return false;
 }
 
+/*
+ * The copy bypasses the caches, and the store fence waits until it is durable.
+ */
 static void
 write_to_memory(uint64 offset, uint32 size)
 {

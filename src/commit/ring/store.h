@@ -15,8 +15,10 @@
 typedef struct WalspeedRingShared
 {
 	/*
-	 * Only one process at a time arms, drains or disarms, and so changes
-	 * this.
+	 * Only one process at a time changes this: the startup process, the WAL
+	 * receiver, the holder of drain.c's lock, or the checkpointer at shutdown.
+	 * The fields that others read, such as the size and the token, do not
+	 * change while the ring is armed.
 	 */
 	WalspeedRingHeader header;
 	bool		overwrites_in_place;
@@ -32,30 +34,50 @@ extern WalspeedRingShared *walspeed_ring;
 
 extern const WalspeedShmem walspeed_ring_store_shmem;
 
+/*
+ * In the startup process, after any crashed ring is drained. Leaves the ring
+ * idle.
+ */
 extern void walspeed_ring_store_startup(void);
 
-/* Returns whether the ring is armed, and its cursors. */
+/* Returns whether the ring is armed, and its cursors. It takes the mutex. */
 extern bool walspeed_ring_store_cursors(WalspeedRingCursor *drained, WalspeedRingCursor *durable);
 
-/* This process's descriptor, which may be open for direct I/O. */
+/*
+ * This process's descriptor, which may be open for direct I/O. A call after a
+ * reload may close it and open another.
+ */
 extern int	walspeed_ring_store_fd(void);
 
-/* WAL is durable in pg_wal up to "end". From here on, the cluster depends on the ring. */
+/*
+ * For the startup process or a WAL receiver, with WAL durable in pg_wal up to
+ * "end". If this returns NULL, the cluster depends on the ring from here on.
+ * Otherwise it returns why not, palloc'd.
+ */
 extern const char *walspeed_ring_store_arm(XLogRecPtr end, TimeLineID tli, uint32 flags);
 
 /*
- * WAL is durable in pg_wal up to the cursor, so the frames before it may be
- * overwritten. "anchor" ends some of that WAL that is not all zeros, or is invalid.
+ * The caller has made WAL durable in pg_wal up to the cursor. This notes that
+ * in the header, and then lets the frames before it be overwritten. "anchor"
+ * ends some of that WAL that is not all zeros, or is invalid.
  */
 extern void walspeed_ring_store_release(WalspeedRingCursor drained, XLogRecPtr anchor);
 
-/* All has been released. */
+/*
+ * Frees the cluster of the ring. The caller has released every frame, and
+ * nobody writes another.
+ */
 extern void walspeed_ring_store_disarm(void);
 
-/* Put a frame's WAL here, then write it. The write is durable, or PANICs. */
+/*
+ * Put a frame's WAL in this process's buffer, and then write it. The caller
+ * has claimed the space at "at", and passes the position that was published
+ * when it did. On return the frame is durable; a failure is a PANIC.
+ */
 extern char *walspeed_ring_store_payload(void);
 extern void walspeed_ring_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durable);
 
+/* The engine's look_ahead. */
 extern void walspeed_ring_store_look_ahead(void);
 
 #endif							/* WALSPEED_RING_STORE_H */

@@ -48,7 +48,11 @@ check_not_ahead(const WalspeedRingFile *ring, const ControlFileData *control, Wa
 							  ring->path, LSN_FORMAT_ARGS(header->drained.lsn), XLOGDIR);
 }
 
-/* A primary drains its ring before it notes a checkpoint; a standby is never shut down as a primary. */
+/*
+ * Has the data directory run on without this ring? A primary drains its ring
+ * before it notes a checkpoint, so that cannot lie past what is drained. And a
+ * standby's ring is disarmed before it becomes a primary.
+ */
 static bool
 check_no_later_checkpoint(const WalspeedRingFile *ring, const ControlFileData *control,
 						  WalspeedRingProblem *problem)
@@ -109,8 +113,10 @@ find_witness(WalspeedRingReader *reader, uint64 from, uint64 size, XLogRecPtr en
 }
 
 /*
- * Frames that were in flight may lie past a torn one, but none of them can know
- * it to be durable. Ever sparser probes look past a longer stretch of damage.
+ * Tells damage from a write that a crash tore. Intact frames may lie past a
+ * torn one, having been in flight with it, but none of them can know it to be
+ * durable. One that does proves that acknowledged WAL is lost. Ever sparser
+ * probes look past a longer stretch of damage.
  */
 static bool
 was_durable_past(WalspeedRingReader *reader, WalspeedRingCursor end)
@@ -125,6 +131,7 @@ was_durable_past(WalspeedRingReader *reader, WalspeedRingCursor end)
 	return false;
 }
 
+/* Advances *end over the unbroken run of frames, and checks why that stops. */
 static bool
 find_end(const WalspeedRingFile *ring, WalspeedRingCursor *end, WalspeedRingProblem *problem)
 {

@@ -12,8 +12,9 @@
 #include "walspeed/commit/ring/file.h"
 
 /*
- * Changes nothing. Even on failure, the frames from header.drained to *end are
- * sound and belong after what pg_wal holds; there may be none.
+ * The caller has locked the ring and read its header. This changes nothing.
+ * Even on failure, the frames from header.drained to *end are sound and belong
+ * after what pg_wal holds; there may be none.
  */
 extern bool walspeed_ring_verify(const WalspeedRingFile *ring, const ControlFileData *control,
 								 WalspeedRingCursor *end, WalspeedRingProblem *problem);

@@ -32,7 +32,11 @@ write_piece(int fd, off_t offset, size_t size)
 
 	walspeed_segment_mark_blank(zeros, offset == 0);
 
-	/* Waiting consumes errors, but nobody else syncs this file. */
+	/*
+	 * Waiting for write-back consumes its error, so that a later sync would
+	 * not report it. That is safe here: we check the result, and nobody else
+	 * syncs this file.
+	 */
 	pgstat_report_wait_start(WAIT_EVENT_WAL_INIT_WRITE);
 	ok = pg_pwritev_with_retry(fd, &iov, 1, offset) >= 0 &&
 		(!enableFsync ||

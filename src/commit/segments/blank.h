@@ -16,6 +16,10 @@ extern bool walspeed_blank_fill(int fd, off_t offset, bool in_worker);
 /* Gives a new file its size, and allocates only its first page. */
 extern bool walspeed_blank_fill_sparse(int fd);
 
+/*
+ * Makes the zeros durable. After a failure, fill the file again before
+ * trusting it.
+ */
 extern bool walspeed_blank_flush(int fd);
 
 #endif							/* WALSPEED_BLANK_H */
