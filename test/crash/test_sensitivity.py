@@ -14,7 +14,7 @@ BURSTS = [*TINY, Client.large, Client.large]
     ("path", "cuts"),
     [
         ("fdatasync-buffered", 1),  # nothing survives in the page cache
-        ("open_datasync-direct", 8),  # by chance, all may survive in the disk's cache
+        ("open_datasync-direct", 4),  # a write may survive in the disk's cache, if seldom all
     ],
 )
 def test_commits_are_durable(make_trial, tally, path, cuts, fault):
