@@ -3,6 +3,15 @@
  * pg_walspeed.c
  *	  The operator's tool.
  *
+ *   ring_commands.c  status, drain and discard, for a stopped server's ring
+ *   wal_commands.c   what they then do about the end of WAL
+ *   wal_end.c        finding that end
+ *   probe/           measuring storage, and advising on it
+ *
+ * The work on rings and WAL is done by the server's own code in commit/ring/
+ * and commit/stale/, compiled once more for this program. docs/pg_walspeed.md
+ * has the commands.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres_fe.h"

@@ -32,6 +32,7 @@ typedef enum Finding
 	FOUND_PROBLEM,
 } Finding;
 
+/* examine() sets these, for the one command that this process runs. */
 static ControlFileData *control;
 static WalspeedRingFile ring = {.fd = -1};
 static WalspeedRingCursor end;
@@ -80,6 +81,10 @@ open_unfenced(const char *path, const WalspeedRingSearch *search)
 	return ring.header.state == WALSPEED_RING_ARMED || walspeed_fence_exists() ? FOUND_RING : FOUND_NO_RING;
 }
 
+/*
+ * Opens and locks the ring that this directory depends on, or the one at
+ * "path".
+ */
 static Finding
 open_ring(const char *path, bool wait)
 {
@@ -105,8 +110,12 @@ open_ring(const char *path, bool wait)
 }
 
 /*
- * A process id can be reused, after a reboot above all. So it counts only where
- * no locked ring shows that no server is running: stock cannot pass a fence.
+ * Finds out the state of the data directory, and changes nothing. The locks
+ * that it takes last until we exit, so that no server starts meanwhile.
+ *
+ * A process id can be reused, after a reboot above all. So postmaster.pid
+ * counts only where no locked ring shows that no server is running: stock
+ * cannot pass a fence.
  */
 static Finding
 examine(const char *path)
@@ -269,8 +278,8 @@ walspeed_discard(const char *ring_path)
 	}
 
 	/*
-	 * These pass, or are about some other file than the one that would be
-	 * given up.
+	 * Give nothing up for a problem that can be mended, or that is about some
+	 * other file than this directory's ring.
 	 */
 	if (finding == FOUND_PROBLEM &&
 		(problem.kind == WALSPEED_RING_IO_ERROR || problem.kind == WALSPEED_RING_LOCKED ||

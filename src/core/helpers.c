@@ -238,6 +238,11 @@ walspeed_helper_caused_restart(WalspeedHelper role)
 void
 walspeed_helper_summon(WalspeedHelper role)
 {
+	/*
+	 * Pairs with the postmaster's read in is_wanted(), after the signal. If it
+	 * saw the signal first, it would start nothing, and might not look again
+	 * for long.
+	 */
 	pg_atomic_write_membarrier_u32(&shared->wanted[role], 1);
 	SendPostmasterSignal(PMSIGNAL_BACKGROUND_WORKER_CHANGE);
 }
@@ -289,15 +294,10 @@ walspeed_helper_wake(WalspeedHelper role)
 void
 walspeed_helper_rouse(WalspeedHelper role)
 {
+	/* The caller's barrier pairs with the one in walspeed_helper_doze(). */
 	if (unlikely(pg_atomic_read_u32(&shared->dozing[role]) != 0) &&
 		pg_atomic_exchange_u32(&shared->dozing[role], 0) != 0)
 		(void) walspeed_helper_wake(role);
-}
-
-bool
-walspeed_am_helper(WalspeedHelper role)
-{
-	return my_number >= 0 && helpers[my_number].role == role;
 }
 
 /* ---- In a helper ---- */
@@ -379,6 +379,7 @@ appear_in_pg_stat_activity(void)
 	pgstat_report_activity(STATE_UNDEFINED, NULL);
 }
 
+/* The entry point of every helper. "number" is its index in the table. */
 void
 walspeed_helper_main(Datum number)
 {
@@ -404,8 +405,12 @@ walspeed_helper_main(Datum number)
 	appear_in_pg_stat_activity();
 	BackgroundWorkerUnblockSignals();
 
-	/* Pairs with walspeed_helper_dismiss(). */
 	on_shmem_exit(sign_off, 0);
+
+	/*
+	 * Pairs with walspeed_helper_dismiss(): it wakes us, or we see that we are
+	 * not wanted.
+	 */
 	pg_atomic_write_membarrier_u32(&shared->helpers[my_number].proc_number, MyProcNumber);
 	for (;;)
 		walspeed_helper_sleep(role->work());

@@ -45,6 +45,7 @@ extern const WalspeedShmem walspeed_helpers_shmem;
 
 /* In the postmaster. The table is indexed by WalspeedHelper, and must last. */
 extern void walspeed_helpers_register(const WalspeedRole *table);
+
 /* Starts a role's helpers, or has them exit. Neither waits. */
 extern void walspeed_helper_summon(WalspeedHelper role);
 extern void walspeed_helper_dismiss(WalspeedHelper role);
@@ -55,7 +56,6 @@ extern bool walspeed_helper_caused_restart(WalspeedHelper role);
 /* These are safe in a critical section. Waking returns false if none runs. */
 extern int	walspeed_helpers_running(WalspeedHelper role);
 extern bool walspeed_helper_wake(WalspeedHelper role);
-extern bool walspeed_am_helper(WalspeedHelper role);
 
 /*
  * For news that comes too often to wake a helper each time. A helper calls the

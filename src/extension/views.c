@@ -44,6 +44,7 @@ typedef struct Row
 	bool	   *nulls;
 } Row;
 
+/* Does nothing if this version of the SQL has no such column. */
 static void
 set_column(Row *row, const char *name, Oid type, Datum value)
 {
@@ -156,6 +157,10 @@ set_positions(Row *row)
 		set_column(row, "durable_lsn", LSNOID, LSNGetDatum(durable));
 }
 
+/*
+ * No lock covers a whole row, so its columns may be of slightly different
+ * moments.
+ */
 Datum
 pg_stat_get_walspeed(PG_FUNCTION_ARGS)
 {

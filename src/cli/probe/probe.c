@@ -7,6 +7,12 @@
  * so only another process can keep the time limit. And if either of the two is
  * killed, the other removes the scratch file.
  *
+ *   scratch.c        the one file that is written
+ *   storage.c        what the kernel says of the storage
+ *   measure.c        timing durable writes
+ *   advice_policy.c  what follows from those findings
+ *   text.c, json.c   the report
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres_fe.h"

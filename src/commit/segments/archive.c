@@ -85,7 +85,10 @@ timeline_of(XLogSegNo segno, List *history)
 	return tliOfPointInHistory((segno + 1) * wal_segment_size - 1, history);
 }
 
-/* A file that is short, blank or recycled does not. */
+/*
+ * Does the file begin as that segment should? One that is short, blank or
+ * recycled does not.
+ */
 static bool
 holds_its_segment(int fd, XLogSegNo segno)
 {
@@ -247,6 +250,10 @@ pass_boundary(List *history)
 	at_boundary = false;
 }
 
+/*
+ * Called before the first record is replayed. Here and below, "history" is
+ * recovery's list of timelines, and is not kept.
+ */
 void
 walspeed_archive_begin_redo(XLogRecPtr redo, List *history)
 {
@@ -261,7 +268,10 @@ walspeed_archive_begin_redo(XLogRecPtr redo, List *history)
 	}
 }
 
-/* A record has been read, and has passed its checks. */
+/*
+ * Called for each record that recovery has read, once it has passed its
+ * checks.
+ */
 void
 walspeed_archive_record_read(XLogReaderState *reader, List *history)
 {
@@ -297,7 +307,10 @@ walspeed_archive_catch_up(List *history)
 	log_marked();
 }
 
-/* The end of WAL is settled, and nothing has been written after it. */
+/*
+ * Called when the end of WAL is settled, and nothing has been written after
+ * it.
+ */
 void
 walspeed_archive_end_recovery(List *history)
 {

@@ -48,6 +48,10 @@ typedef struct WritePoint
 	bool		primary;
 } WritePoint;
 
+/*
+ * All of this belongs to the worker. A new worker starts afresh, and so never
+ * gives back what its predecessor created.
+ */
 static WritePoint last_point;
 static int64 last_sample_ms;
 static uint64 rate;				/* bytes a second */
@@ -261,6 +265,10 @@ install_segment(char *tmppath, XLogSegNo segno, TimeLineID tli)
 	return true;
 }
 
+/*
+ * Fills and syncs a temporary file, and only then names it, so that a crash
+ * leaves no short segment.
+ */
 static bool
 create_segment(XLogSegNo segno, TimeLineID tli)
 {

@@ -3,13 +3,21 @@
  * segment.c
  *	  Opening segment files, while others may be creating them.
  *
+ *   prealloc.c         the worker creates segments ahead, and gives them back
+ *   prealloc_policy.c  how many
+ *   blank.c            filling one with zeros
+ *   archive.c          marking those that the archiver was never told of
+ *
+ * docs/internals/commit.md has the design.
+ *
  * As in stock, opening a segment that exists takes no lock. ControlFileLock is
  * held while pg_control is synced, and the worker waits for it with our own lock
  * held, so only a process that finds its segment missing may wait for either.
  *
  * A segment can be opened as soon as it is renamed, but WAL must not be
- * acknowledged from it until the name is durable. Whoever opens it that early
- * syncs the directory, rather than wait for the installer to.
+ * acknowledged from it until the name is durable: a power cut could otherwise take
+ * the whole file. Whoever opens it that early syncs the directory, rather than
+ * wait for the installer to.
  *
  *-------------------------------------------------------------------------
  */
@@ -33,6 +41,8 @@ typedef struct Segments
 {
 	/* Held to create or remove a segment. Taken before ControlFileLock. */
 	LWLock		lock;
+
+	/* The last segment that the mapped engine has begun to prepare. */
 	pg_atomic_uint64 pinned;
 
 	/* The segment that the lock's holder may be about to remove. */
@@ -74,7 +84,8 @@ walspeed_segment_unlock(void)
 }
 
 /*
- * A file is about to get this segment's name. The barrier pairs with the one in
+ * InstallXLogFileSegment() calls this, under ControlFileLock, before it gives
+ * a file this segment's name. The barrier pairs with the one in
  * walspeed_segment_opened(): whoever finds the name finds this too.
  */
 void
@@ -84,14 +95,21 @@ walspeed_segment_installing(XLogSegNo segno)
 								   Min(segno, pg_atomic_read_u64(&segments->first_unsynced)));
 }
 
-/* The directory has been synced, which also covers any earlier try that failed. */
+/*
+ * It calls this once the directory has been synced, which also covers any
+ * earlier try that failed.
+ */
 void
 walspeed_segment_installed(void)
 {
 	pg_atomic_write_u64(&segments->first_unsynced, NO_SEGMENT);
 }
 
-/* On return, a segment that the caller has opened has a durable name. */
+/*
+ * An engine or the WAL receiver has opened this segment, and on return its
+ * name is durable. The barrier pairs with the one in
+ * walspeed_segment_installing().
+ */
 void
 walspeed_segment_opened(XLogSegNo segno)
 {
@@ -100,8 +118,10 @@ walspeed_segment_opened(XLogSegNo segno)
 }
 
 /*
- * The worker checks its timeline under the lock. Once this returns it adds no
- * segment to the old one, where it would later be archived as if it held WAL.
+ * The startup process calls this at a timeline switch, before it removes the
+ * old timeline's later segments. The worker checks the timeline under the
+ * lock, so once this returns it adds no segment to the old one, where that
+ * would later be archived as if it held WAL.
  */
 void
 walspeed_segment_timeline_ended(void)
@@ -146,7 +166,11 @@ open_or_create(XLogSegNo segno, TimeLineID tli, const char *path, int flags)
 	return fd;
 }
 
-/* Opens a segment that is pinned or holds reserved WAL, creating it if nobody has. */
+/*
+ * Opens a segment that is pinned or holds reserved WAL, creating it if nobody
+ * has. Any other might be removed while it is open. The caller closes the
+ * descriptor. This does not return on failure.
+ */
 int
 walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags)
 {
@@ -174,7 +198,11 @@ walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags)
 	return fd;
 }
 
-/* On a primary, removes a segment unless WAL has reached it. */
+/*
+ * On a primary, removes a segment unless WAL has reached it, or it is pinned.
+ * The caller must not hold the lock. A writer that had it open would otherwise
+ * go on to acknowledge commits in a file with no name.
+ */
 bool
 walspeed_segment_remove_unused(XLogSegNo segno, TimeLineID tli)
 {

@@ -38,7 +38,10 @@ walspeed_segment_temporary_path(char *path)
 extern void walspeed_segment_pin(XLogSegNo segno);
 extern int	walspeed_segment_open(XLogSegNo segno, TimeLineID tli, int flags);
 
-/* For the worker, which holds the lock while it adds or removes a segment. */
+/*
+ * For the worker, which holds the lock while it adds a segment. The last
+ * function takes it itself.
+ */
 extern void walspeed_segment_lock(void);
 extern void walspeed_segment_unlock(void);
 extern bool walspeed_segment_exists(XLogSegNo segno, TimeLineID tli);
