@@ -65,7 +65,7 @@ extern void walspeed_engine_write(XLogRecPtr upto);
 extern bool walspeed_engine_background(XLogRecPtr upto);
 extern void walspeed_engine_pages_filled(XLogRecPtr start, XLogRecPtr end);
 extern bool walspeed_engine_read(XLogReaderState *reader, char *dst, XLogRecPtr from,
-						  Size count, TimeLineID tli);
+								 Size count, TimeLineID tli);
 extern void walspeed_engine_sync_files(void);
 extern void walspeed_engine_idle(void);
 

@@ -81,7 +81,10 @@ def _device_offset(file: Path, offset: int) -> int:
 
 
 class SimDisk:
-    """Mounted at `path`, for the server user, inside a `with`. docs/internals/testing.md has the model."""
+    """Mounted at `path`, for the server user, inside a `with`.
+
+    docs/internals/testing.md has the model.
+    """
 
     def __init__(
         self,

@@ -83,7 +83,7 @@ erase_records(void)
 	uint64		erased = 0;
 	char	   *failure;
 
-	
+
 	if ((failure = walspeed_finished_withdraw(&survey.wal)) != NULL ||
 		(failure = walspeed_erase(&survey.wal, survey.stale_upto, &erased)) != NULL)
 	{

@@ -79,15 +79,15 @@ typedef struct WalspeedEngine
 	const char *(*refuse_open_direct) (void);
 
 	/*
-	 * In the startup process, at the end of recovery. All WAL is durable up to
-	 * "end", and nobody is writing. Returns NULL, or why the engine cannot
+	 * In the startup process, at the end of recovery. All WAL is durable up
+	 * to "end", and nobody is writing. Returns NULL, or why the engine cannot
 	 * take over. It must then have left nothing behind.
 	 */
 	const char *(*arm) (XLogRecPtr end, TimeLineID tli);
 
 	/*
-	 * These run in any process, in a critical section. Either may go as far as
-	 * "ready", below which all insertions have finished.
+	 * These run in any process, in a critical section. Either may go as far
+	 * as "ready", below which all insertions have finished.
 	 *
 	 * flush returns once WAL up to "upto" is durable and published.
 	 *

@@ -79,7 +79,7 @@ walspeed_map_cache_warm(WalspeedMapCache *cache, uint64 address)
 		return;
 	from = walspeed_round_down(address, FAULT_ALIGNMENT);
 	entry->faulted_upto = Min(walspeed_unit_end(address, WALSPEED_HUGE_PAGE),
-							   entry->start + entry->mapping.size);
+							  entry->start + entry->mapping.size);
 	walspeed_pmem_fault_in(&entry->mapping, entry->mapping.base + (from - entry->start),
 						   entry->faulted_upto - from);
 	cache->pages_touched = 0;

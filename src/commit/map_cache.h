@@ -41,7 +41,7 @@ typedef struct WalspeedMapCache
  * mapping are good until the next call of any function here.
  */
 extern char *walspeed_map_cache_at(WalspeedMapCache *cache, uint64 address,
-								 const WalspeedMapping **mapping);
+								   const WalspeedMapping **mapping);
 
 /* How far past the point of writing walspeed_map_cache_warm() is worth calling. */
 #define WALSPEED_LOOK_AHEAD_BYTES (512 * 1024)

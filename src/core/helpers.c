@@ -239,9 +239,9 @@ void
 walspeed_helper_summon(WalspeedHelper role)
 {
 	/*
-	 * Pairs with the postmaster's read in is_wanted(), after the signal. If it
-	 * saw the signal first, it would start nothing, and might not look again
-	 * for long.
+	 * Pairs with the postmaster's read in is_wanted(), after the signal. If
+	 * it saw the signal first, it would start nothing, and might not look
+	 * again for long.
 	 */
 	pg_atomic_write_membarrier_u32(&shared->wanted[role], 1);
 	SendPostmasterSignal(PMSIGNAL_BACKGROUND_WORKER_CHANGE);
@@ -408,8 +408,8 @@ walspeed_helper_main(Datum number)
 	on_shmem_exit(sign_off, 0);
 
 	/*
-	 * Pairs with walspeed_helper_dismiss(): it wakes us, or we see that we are
-	 * not wanted.
+	 * Pairs with walspeed_helper_dismiss(): it wakes us, or we see that we
+	 * are not wanted.
 	 */
 	pg_atomic_write_membarrier_u32(&shared->helpers[my_number].proc_number, MyProcNumber);
 	for (;;)

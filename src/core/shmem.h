@@ -16,7 +16,10 @@
  */
 typedef struct WalspeedShmem
 {
-	/* Its structure in the main segment, if any, as pg_shmem_allocations shows it. */
+	/*
+	 * Its structure in the main segment, if any, as pg_shmem_allocations
+	 * shows it.
+	 */
 	const char *name;
 	Size		size;
 

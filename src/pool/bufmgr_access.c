@@ -19,11 +19,17 @@ walspeed_pool_free(const WalspeedPage *page)
 	if (!walspeed_pool_pin(page))
 		return false;
 
-	/* That refuses a buffer that is dirty, or that another process has pinned. */
+	/*
+	 * That refuses a buffer that is dirty, or that another process has
+	 * pinned.
+	 */
 	freed = BUF_STATE_GET_USAGECOUNT(pg_atomic_read_u32(&desc->state)) == 0 &&
 		InvalidateVictimBuffer(desc);
 
-	/* Unpin first: whoever finds a pinned buffer on the freelist passes it over. */
+	/*
+	 * Unpin first: whoever finds a pinned buffer on the freelist passes it
+	 * over.
+	 */
 	UnpinBuffer(desc);
 	if (freed)
 		StrategyFreeBuffer(desc);

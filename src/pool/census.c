@@ -97,7 +97,10 @@ walspeed_census_remove(const WalspeedCensus *census, RelFileLocator locator, For
 	pg_atomic_uint64 *cell = cell_at(census, locator, fork, stripe_of(block));
 	uint64		seen = pg_atomic_read_u64(cell);
 
-	/* The block is still counted, so no other removal can have reset the cell. */
+	/*
+	 * The block is still counted, so no other removal can have reset the
+	 * cell.
+	 */
 	Assert(CELL_COUNT(seen) > 0 && block < CELL_END(seen));
 	while (!pg_atomic_compare_exchange_u64(cell, &seen, CELL_COUNT(seen) == 1 ? 0 : seen - 1))
 		;

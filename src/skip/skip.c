@@ -363,8 +363,9 @@ walspeed_skip_commit(void)
 		plan_by_threshold(rels, nrels, threshold_setting());
 
 	/*
-	 * Sync first. Otherwise the WAL writer would write our logged pages during
-	 * the syncs, which would seem slower for it, and the logging faster.
+	 * Sync first. Otherwise the WAL writer would write our logged pages
+	 * during the syncs, which would seem slower for it, and the logging
+	 * faster.
 	 */
 	walspeed_persist_sync(rels, nrels, current.outcome.step_us);
 	current.synced = now();

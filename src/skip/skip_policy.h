@@ -52,8 +52,8 @@ typedef enum WalspeedBranch
 typedef enum WalspeedSkipPhase
 {
 	WALSPEED_PHASE_WRITE,		/* finding dirty buffers and writing them */
-	WALSPEED_PHASE_WRITEBACK,		/* starting write-back, and the first fsync */
-	WALSPEED_PHASE_SYNC,			/* the other fsyncs */
+	WALSPEED_PHASE_WRITEBACK,	/* starting write-back, and the first fsync */
+	WALSPEED_PHASE_SYNC,		/* the other fsyncs */
 	WALSPEED_PHASE_LOG,			/* logging pages, and the commit's flush */
 	WALSPEED_NUM_PHASES,
 } WalspeedSkipPhase;

@@ -76,8 +76,8 @@ typedef enum WalspeedBatchActionKind
 {
 	WALSPEED_BATCH_DO_NONE,
 	WALSPEED_BATCH_DO_SLEEP,
-	WALSPEED_BATCH_DO_PAD,			/* then call walspeed_schedule_padded() */
-	WALSPEED_BATCH_DO_WRITE,		/* then call walspeed_schedule_written() */
+	WALSPEED_BATCH_DO_PAD,		/* then call walspeed_schedule_padded() */
+	WALSPEED_BATCH_DO_WRITE,	/* then call walspeed_schedule_written() */
 } WalspeedBatchActionKind;
 
 /* What the caller is to do next, with no lock held. */

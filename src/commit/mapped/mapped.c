@@ -54,8 +54,8 @@ typedef struct MappedShared
 {
 	/*
 	 * Held to finish a segment, which must be done once. Also held for
-	 * msync(): the kernel may report a failure to only one caller, whose PANIC
-	 * then keeps the lock, and so keeps everyone else from publishing.
+	 * msync(): the kernel may report a failure to only one caller, whose
+	 * PANIC then keeps the lock, and so keeps everyone else from publishing.
 	 */
 	LWLock		lock;
 	TimeLineID	tli;
@@ -323,8 +323,8 @@ mapped_insert_ptr(XLogRecPtr ptr)
 
 		/*
 		 * Pairs with the write of "upto" in prepare_next(). We have read that
-		 * this page is zeroed; if our record were stored before that read, the
-		 * zeros could land on top of it.
+		 * this page is zeroed; if our record were stored before that read,
+		 * the zeros could land on top of it.
 		 */
 		pg_memory_barrier();
 		Assert(page < walspeed_prepared_upto());

@@ -114,8 +114,8 @@ prepare_next(bool in_worker)
 	errno = save_errno;
 
 	/*
-	 * Pairs with the barrier in mapped_insert_ptr(): the zeros come before any
-	 * record that is stored on the strength of this.
+	 * Pairs with the barrier in mapped_insert_ptr(): the zeros come before
+	 * any record that is stored on the strength of this.
 	 */
 	if (ok)
 		pg_atomic_write_membarrier_u64(&shared->upto, walspeed_unit_end(from, wal_segment_size));

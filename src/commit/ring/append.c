@@ -116,9 +116,9 @@ await_ticket(uint64 ticket)
 	}
 
 	/*
-	 * This barrier pairs with the one in retire(). We count ourselves and then
-	 * the kernel tests "retirements"; retire() advances that and then reads
-	 * our count. So either it wakes us, or we do not fall asleep.
+	 * This barrier pairs with the one in retire(). We count ourselves and
+	 * then the kernel tests "retirements"; retire() advances that and then
+	 * reads our count. So either it wakes us, or we do not fall asleep.
 	 */
 	pg_atomic_fetch_add_u32(&flight->sleepers, 1);
 	pgstat_report_wait_start(walspeed_stats->wait_flush);

@@ -234,8 +234,8 @@ put(Copy *copy, const char *wal, XLogRecPtr from)
 	}
 
 	/*
-	 * The anchor must not be all zeros, as after a segment switch: those would
-	 * match any blank segment.
+	 * The anchor must not be all zeros, as after a segment switch: those
+	 * would match any blank segment.
 	 */
 	while (upto > from && wal[upto - from - 1] == 0)
 		upto--;

@@ -165,7 +165,7 @@ mark_idle(WalspeedRingFile *ring, WalspeedRingProblem *problem)
 
 bool
 walspeed_ring_drain_offline(WalspeedRingFile *ring, const ControlFileData *control,
-					 XLogRecPtr *end_lsn, bool *owned, WalspeedRingProblem *problem)
+							XLogRecPtr *end_lsn, bool *owned, WalspeedRingProblem *problem)
 {
 	WalspeedRingOwner self;
 	WalspeedRingCursor end;

@@ -20,13 +20,13 @@
  * directory is a copy, and the ring is left as it is for the original.
  */
 extern bool walspeed_ring_drain_offline(WalspeedRingFile *ring, const ControlFileData *control,
-								 XLogRecPtr *end_lsn, bool *owned, WalspeedRingProblem *problem);
+										XLogRecPtr *end_lsn, bool *owned, WalspeedRingProblem *problem);
 
 /*
  * For "pg_walspeed discard". Copies the frames before "end", of a ring that
  * failed verification there, and leaves the fence standing.
  */
 extern bool walspeed_ring_drain_prefix(const WalspeedRingFile *ring, WalspeedRingCursor end,
-								  WalspeedRingProblem *problem);
+									   WalspeedRingProblem *problem);
 
 #endif							/* WALSPEED_RING_DRAIN_OFFLINE_H */

@@ -71,9 +71,9 @@ walspeed_ring_store_startup(void)
 	uint32		unit = WALSPEED_CACHE_LINE;
 
 	/*
-	 * No two frames may share anything that the kernel or the device writes as
-	 * one. Otherwise a torn write of one frame could damage another that is
-	 * already acknowledged.
+	 * No two frames may share anything that the kernel or the device writes
+	 * as one. Otherwise a torn write of one frame could damage another that
+	 * is already acknowledged.
 	 */
 	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
 		unit = Min(Max(walspeed_method_device()->block_size, WALSPEED_DEFAULT_BLOCK_SIZE), WALSPEED_RING_SLOT_BYTES);

@@ -16,9 +16,9 @@ typedef struct WalspeedRingShared
 {
 	/*
 	 * Only one process at a time changes this: the startup process, the WAL
-	 * receiver, the holder of drain.c's lock, or the checkpointer at shutdown.
-	 * The fields that others read, such as the size and the token, do not
-	 * change while the ring is armed.
+	 * receiver, the holder of drain.c's lock, or the checkpointer at
+	 * shutdown. The fields that others read, such as the size and the token,
+	 * do not change while the ring is armed.
 	 */
 	WalspeedRingHeader header;
 	bool		overwrites_in_place;

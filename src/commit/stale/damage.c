@@ -44,7 +44,7 @@ walspeed_crashed_as_primary(const ControlFileData *control)
 pg_attribute_printf(4, 5)
 static bool
 prove(WalspeedDamage *damage, const WalspeedWalEnd *wal, XLogRecPtr position,
-					  const char *format,...)
+	  const char *format,...)
 {
 	char		proof[2 * MAXPGPATH];
 	va_list		arguments;
@@ -82,7 +82,7 @@ read_again(WalspeedDamage *damage, const WalspeedWalEnd *wal)
 	}
 	else
 		prove(damage, wal, Max(again.end, again.next_record > wal->next_record ? wal->end + 1 : 0),
-							  "A second reading got further, so the storage gives unreliable answers or WAL is still being written.");
+			  "A second reading got further, so the storage gives unreliable answers or WAL is still being written.");
 	walspeed_records_close(&records);
 }
 
@@ -95,10 +95,10 @@ ask_control_file(WalspeedDamage *damage, const WalspeedWalEnd *wal, const Contro
 	 */
 	if (control->checkPoint >= wal->next_record)
 		prove(damage, wal, Max(control->checkPoint, wal->end) + 1,
-							  "The last checkpoint is at %X/%X.", LSN_FORMAT_ARGS(control->checkPoint));
+			  "The last checkpoint is at %X/%X.", LSN_FORMAT_ARGS(control->checkPoint));
 	prove(damage, wal, control->minRecoveryPoint,
-						  "As a standby, this server has recorded that it needs WAL up to %X/%X.",
-						  LSN_FORMAT_ARGS(control->minRecoveryPoint));
+		  "As a standby, this server has recorded that it needs WAL up to %X/%X.",
+		  LSN_FORMAT_ARGS(control->minRecoveryPoint));
 }
 
 static void
@@ -112,12 +112,12 @@ ask_later_wal(WalspeedDamage *damage, const WalspeedSurvey *survey)
 
 	if (survey->stamped_upto != InvalidXLogRecPtr)
 		prove(damage, wal,
-							  walspeed_durable_before_page(survey->stamped_upto - XLOG_BLCKSZ, wal->segment_size),
-							  "Valid WAL goes on to %X/%X, which is further than writes in flight can explain.",
-							  LSN_FORMAT_ARGS(survey->stamped_upto));
+			  walspeed_durable_before_page(survey->stamped_upto - XLOG_BLCKSZ, wal->segment_size),
+			  "Valid WAL goes on to %X/%X, which is further than writes in flight can explain.",
+			  LSN_FORMAT_ARGS(survey->stamped_upto));
 	if (finished != InvalidXLogRecPtr)
 		prove(damage, wal, finished, "Segment \"%s\" had been finished, as its archive status shows.",
-							  walspeed_segment_file_name(name, wal, finished - 1));
+			  walspeed_segment_file_name(name, wal, finished - 1));
 	if (received != InvalidXLogRecPtr)
 		prove(damage, wal, received, "The client of replication slot \"%s\" has received WAL up to %X/%X.",
 			  NameStr(slot), LSN_FORMAT_ARGS(received));
@@ -138,10 +138,10 @@ walspeed_damage_assess(WalspeedDamage *damage, const WalspeedSurvey *survey, con
 		if (damage->proof == NULL && walspeed_find_written_page(survey, &page))
 			damage->fleeting =
 				prove(damage, wal, page.lsn, "Block %u of \"%s\" was written after WAL had reached %X/%X.",
-									  page.block, page.relation.str, LSN_FORMAT_ARGS(page.lsn));
+					  page.block, page.relation.str, LSN_FORMAT_ARGS(page.lsn));
 	}
 	prove(damage, wal, earlier, "An earlier start found that WAL had been durable up to %X/%X.",
-						  LSN_FORMAT_ARGS(earlier));
+		  LSN_FORMAT_ARGS(earlier));
 	read_again(damage, wal);
 	return damage->proof != NULL;
 }

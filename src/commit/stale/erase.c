@@ -70,7 +70,7 @@ char *
 walspeed_erase(const WalspeedWalEnd *wal, XLogRecPtr upto, uint64 *erased)
 {
 	/*
-	 * Backwards, a window at a time, so that a crash leaves no long hole for
+	 * Backwards, a piece at a time, so that a crash leaves no long hole for
 	 * the next survey to stop at.
 	 */
 	while (upto > wal->end)

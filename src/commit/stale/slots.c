@@ -91,7 +91,10 @@ walspeed_slots_received_upto(const WalspeedSurvey *survey, NameData *name)
 			!walspeed_close_after(fd, walspeed_read_all(fd, &slot, sizeof(slot), 0)))
 			continue;
 
-		/* A client can report anything, so a position counts only where there is WAL. */
+		/*
+		 * A client can report anything, so a position counts only where there
+		 * is WAL.
+		 */
 		received = OidIsValid(slot.database) ? slot.confirmed_flush : slot.restart_lsn;
 		if (received > Max(furthest, survey->wal.end) && received <= survey->stale_upto &&
 			(OidIsValid(slot.database) || !may_be_redo_position(&survey->wal, received)))

@@ -61,7 +61,8 @@ static struct
 	int64		fetched_ns;		/* when the last fetch ended or was given up */
 	int64		survivor_ns;	/* when one that was given up last ran */
 	int64		promoting_ns;	/* when we first saw a request to promote */
-	bool		was_standby;	/* StandbyMode is cleared before the last calls */
+	bool		was_standby;	/* StandbyMode is cleared before the last
+								 * calls */
 	XLogSegNo	first_cut_off;	/* the range of fetches killed in mid-call */
 	XLogSegNo	last_cut_off;
 

@@ -209,7 +209,10 @@ decode(const WalspeedGrant *grant, uint32 number)
 			continue;
 		}
 
-		/* A record that does not fit the shared buffer ends the grant instead. */
+		/*
+		 * A record that does not fit the shared buffer ends the grant
+		 * instead.
+		 */
 		Assert(!record->oversized);
 		decoded++;
 

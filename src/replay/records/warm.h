@@ -33,8 +33,8 @@ walspeed_warm_entries(const DecodedXLogRecord *record)
 	for (int id = 0; id <= record->max_block_id; id++)
 		if (record->blocks[id].in_use)
 			walspeed_warm_line(walspeed_guess_entry(&record->blocks[id].rlocator,
-												   record->blocks[id].forknum,
-												   record->blocks[id].blkno));
+													record->blocks[id].forknum,
+													record->blocks[id].blkno));
 }
 
 /* The second step asks for the descriptors of the guessed buffers. */
@@ -45,8 +45,8 @@ walspeed_warm_descriptors(const DecodedXLogRecord *record)
 		if (record->blocks[id].in_use)
 		{
 			Buffer		buffer = *walspeed_guess_entry(&record->blocks[id].rlocator,
-													  record->blocks[id].forknum,
-													  record->blocks[id].blkno);
+													   record->blocks[id].forknum,
+													   record->blocks[id].blkno);
 
 			if (BufferIsValid(buffer))
 				walspeed_warm_line(GetBufferDescriptor(buffer - 1));

@@ -150,7 +150,10 @@ refill(int wanted)
 	if (++empty_turns < MAX_EMPTY_TURNS)
 		return 1;
 
-	/* All pages are pinned. Rather than spin, sleep until redo takes a buffer. */
+	/*
+	 * All pages are pinned. Rather than spin, sleep until redo takes a
+	 * buffer.
+	 */
 	empty_turns = 0;
 	pg_atomic_write_u32(&cleaner->wake_below, NBuffers);
 	return -1;

@@ -137,7 +137,10 @@ walspeed_data_sync_finish(void)
 	{
 		walspeed_sync_relations(&shared->synced, note_failure);
 
-		/* If anyone has noted a failure, this leaves it, and puts it in "seen". */
+		/*
+		 * If anyone has noted a failure, this leaves it, and puts it in
+		 * "seen".
+		 */
 		(void) pg_atomic_compare_exchange_u32(&shared->state, &seen, SYNC_NOT_NEEDED);
 	}
 

@@ -221,7 +221,10 @@ visit(Walk *walk, FileSystem *fs, const char *path, bool is_directory)
 		return;
 	if (AmCheckpointerProcess())
 	{
-		/* Redo waits for these when it drops files, and would stall until we end. */
+		/*
+		 * Redo waits for these when it drops files, and would stall until we
+		 * end.
+		 */
 		AbsorbSyncRequests();
 		if (ProcSignalBarrierPending)
 			ProcessProcSignalBarrier();
@@ -325,7 +328,10 @@ walspeed_sync_for_redo(WalspeedSyncedDevices *synced)
 
 	sync_trees(&walk, &top, 1);
 
-	/* pg_control is in global/, which is deferred, but redo starts where it says. */
+	/*
+	 * pg_control is in global/, which is deferred, but redo starts where it
+	 * says.
+	 */
 	control = OpenTransientFile(XLOG_CONTROL_FILE, O_RDONLY);
 	if (control < 0)
 		report_unopened(&walk, XLOG_CONTROL_FILE);

@@ -1,4 +1,7 @@
-"""Rings and fences as docs/internals/ring-format.md specifies them. Shares nothing with the C code."""
+"""Rings and fences as docs/internals/ring-format.md specifies them.
+
+This shares nothing with the C code.
+"""
 
 import functools
 import struct
