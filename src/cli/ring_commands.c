@@ -20,6 +20,7 @@
 #include "walspeed/commit/ring/drain_offline.h"
 #include "walspeed/commit/ring/locate.h"
 #include "walspeed/commit/ring/verify.h"
+#include "walspeed/commit/stale/damage.h"
 #include "walspeed/commit/stale/in_use.h"
 
 typedef enum Finding
@@ -162,7 +163,9 @@ walspeed_status(const char *ring_path)
 		case FOUND_NO_RING:
 			if (walspeed_wal_status(control) != WALSPEED_EXIT_CLEAR)
 				return WALSPEED_EXIT_UNUSABLE;
-			printf("state: clear\nNo ring needs to be drained. Stock PostgreSQL can start here.\n");
+			printf("state: clear\nNo ring needs to be drained. Stock PostgreSQL can start here%s.\n",
+				   walspeed_crashed_as_primary(control) ?
+				   ", but after this crash run \"pg_walspeed drain\" first, to erase stale WAL" : "");
 			return WALSPEED_EXIT_CLEAR;
 		case FOUND_BACKUP:
 			printf("state: needs drain\nThis is a restored backup, which needs no ring. Draining only lifts the fence.\n");

@@ -66,7 +66,10 @@ next_step(void)
 	return has_checkpoint ? WALSPEED_DAMAGE_HINT : WALSPEED_NO_CHECKPOINT_HINT;
 }
 
-/* No server starts without the checkpoint record. walspeed erases it after redo. */
+/*
+ * Never erase the checkpoint record, which every start needs. And leave alone
+ * the WAL of a former standby, which may yet become a standby again.
+ */
 static bool
 may_erase(const ControlFileData *control)
 {

@@ -73,7 +73,10 @@ walspeed_bufmgr_pin_if_dirty(SMgrRelation smgr, ForkNumber fork, BlockNumber blo
 		BufferDesc *buffer = GetBufferDescriptor(id);
 		uint32		state = LockBufHdr(buffer);
 
-		/* Unlike PinBuffer(), this leaves the usage count: writing is no use. */
+		/*
+		 * Writing a page does not count as using it, so leave the usage
+		 * count.
+		 */
 		if ((state & BM_VALID) && (state & BM_DIRTY))
 		{
 			PinBuffer_Locked(buffer);

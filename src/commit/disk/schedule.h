@@ -24,9 +24,10 @@
  *    could land last, and erase an acknowledged commit. A batch that starts
  *    within a block writes that block's earlier WAL again, so it waits for the
  *    batch before it.
- * 3. A page is zeroed by its first write, or before it. Recovery tells a
- *    recycled page by its header, and we write single blocks. Without the
- *    zeros, a new header could be followed by old records.
+ * 3. A page's first write zeroes the rest of the page, unless that has been
+ *    done ahead. Recovery tells a recycled page by its header, and we write
+ *    single blocks. Without the zeros, a new header could be followed by old
+ *    records.
  * 4. The batches in flight fit in WALSPEED_MAX_WRITE_AHEAD, which is how far
  *    the start after a crash is sure to erase.
  *

@@ -274,8 +274,9 @@ static void
 mapped_flush(XLogRecPtr upto, XLogRecPtr ready)
 {
 	/*
-	 * Others flush their own lines sooner than we could; an msync is worth
-	 * sharing.
+	 * On persistent memory, stop at our own record: later committers flush
+	 * their lines sooner than we could. An msync is slow, so it takes all
+	 * that is ready.
 	 */
 	(void) mapped_write(upto, walspeed_medium == WALSPEED_MEDIUM_BLOCK ? ready : upto);
 }

@@ -62,7 +62,8 @@ static Cleaner *cleaner;
 /*
  * Drops are counted only during replay, and redo does not wait for us to exit. So
  * once we are dismissed, any of our files may be stale without our knowing, and
- * we must write no more. A page that we pinned before that is safe.
+ * we must write no more. A page that we pinned before that is safe, because a
+ * drop waits for the pin.
  */
 static const WalspeedWriteHooks hooks = {
 	.must_stop = walspeed_helper_must_stop,

@@ -55,10 +55,10 @@ walspeed_files_removed(void)
 
 /*
  * For the cleaner, the I/O workers, the background writer and the checkpointer,
- * before they open a file. A single-user server needs no word. The pages that
- * they will read or write must be pinned already: a drop waits for those pins, so
- * it cannot fall between this check and the I/O. This may free every
- * SMgrRelation, so the caller must keep no pointer to one.
+ * before they open a file. The pages that they will read or write must be pinned
+ * already: a drop waits for those pins, so it cannot fall between this check and
+ * the I/O. This may free every SMgrRelation, so the caller must keep no pointer
+ * to one. A single-user server closes its files itself when it drops them.
  */
 void
 walspeed_close_stale_files(void)
