@@ -59,6 +59,9 @@ walspeed_files_removed(void)
  * already: a drop waits for those pins, so it cannot fall between this check and
  * the I/O. This may free every SMgrRelation, so the caller must keep no pointer
  * to one. A single-user server closes its files itself when it drops them.
+ *
+ * The checkpointer also calls this before it syncs a file, or it could spend the
+ * new file's request on the old one. A request is made after the drop was counted.
  */
 void
 walspeed_close_stale_files(void)
