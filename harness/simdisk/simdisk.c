@@ -4,7 +4,8 @@
  * A FUSE file system of two files.  "image" is the disk, to be put behind a
  * loop device in direct I/O mode.  Reading "control" gives the counters, and
  * writing to it runs a command: "cut SEED [AFTER]", "on", "fail-flush",
- * "fail-reads OFFSET LENGTH" or "reset".
+ * "fail-reads OFFSET LENGTH", "stall MICROSECONDS WRITES", "cap IOPS MBPS" or
+ * "reset".
  *
  * One thread does everything.  A request waits in a queue until it is due and
  * takes effect only then, so any number of requests overlap.  The write cache
@@ -26,6 +27,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/queue.h>
 #include <time.h>
@@ -33,6 +35,8 @@
 #define CACHE_BYTES (256 << 20) /* beyond this the oldest writes become durable */
 #define NS_PER_S 1000000000
 #define ATTR_TIMEOUT_S 1e9
+#define BURST_NS (NS_PER_S / 20) /* how much unused allowance a cap saves up */
+#define OPERATION_BYTES (256 << 10) /* a larger request counts as several */
 
 enum { ROOT = FUSE_ROOT_ID, IMAGE, CONTROL };
 enum kind { READ, WRITE, FLUSH, KINDS };
@@ -49,7 +53,7 @@ TAILQ_HEAD(queue, io);
 
 static struct config {
 	unsigned long size;
-	unsigned sector, latency_us[KINDS], jitter_us;
+	unsigned sector, latency_us[KINDS], jitter_us, iops, mbps;
 	int volatile_cache;
 } config = {.sector = 512};
 
@@ -64,6 +68,7 @@ static uint64_t in_flight, cached_bytes;
 static bool powered = true, fail_next_flush;
 static uint64_t cut_countdown, cut_seed; /* writes and flushes until a delayed cut; 0 for none */
 static uint64_t bad_offset, bad_length;  /* unreadable until one write covers all of it */
+static uint64_t stall_us, stall_writes;  /* so many more writes take that much longer */
 
 /* ---- The disk ---- */
 
@@ -110,12 +115,23 @@ static void destage(int64_t time)
 	}
 }
 
+/* When a request may start under a cap of `rate` units a second, or 0 for no cap. */
+static int64_t admit(int64_t *spent_until, int64_t arrived, uint64_t units, uint64_t rate)
+{
+	if (!rate)
+		return arrived;
+	*spent_until = MAX(*spent_until, arrived - BURST_NS) + (int64_t)(units * NS_PER_S / rate);
+	return MAX(*spent_until, arrived);
+}
+
 static void cut_power(uint64_t seed);
 
 static void submit(fuse_req_t req, enum kind kind, size_t offset, size_t length, const char *data)
 {
 	static uint64_t jitter;
+	static int64_t operations_until, bytes_until;
 	struct io *io, *before;
+	int64_t by_operations, by_bytes;
 
 	if (!powered || offset + length > config.size) {
 		fuse_reply_err(req, EIO);
@@ -124,7 +140,14 @@ static void submit(fuse_req_t req, enum kind kind, size_t offset, size_t length,
 	if (!(io = malloc(sizeof *io + (data ? length : 0))))
 		err(1, "malloc");
 	*io = (struct io){.req = req, .kind = kind, .arrived = now(), .offset = offset, .length = length};
-	io->due = io->arrived + 1000 * (config.latency_us[kind] + draw(&jitter, config.jitter_us + 1ULL));
+	by_operations = admit(&operations_until, io->arrived, howmany(length, OPERATION_BYTES), config.iops);
+	by_bytes = admit(&bytes_until, io->arrived, length, (uint64_t)config.mbps << 20);
+	io->due = MAX(by_operations, by_bytes) +
+		  1000 * (config.latency_us[kind] + draw(&jitter, config.jitter_us + 1ULL));
+	if (kind == WRITE && stall_writes) {
+		stall_writes--;
+		io->due += 1000 * stall_us;
+	}
 	if (data)
 		memcpy(io->data, data, length);
 
@@ -221,7 +244,8 @@ static void cut_power(uint64_t seed)
 static bool run_command(const char *text, size_t length)
 {
 	char line[64] = "";
-	uint64_t seed, after, offset, bytes;
+	uint64_t seed, after, offset, bytes, us, writes;
+	unsigned iops, mbps;
 
 	memcpy(line, text, length < sizeof line ? length : sizeof line - 1);
 	line[strcspn(line, "\n")] = '\0';
@@ -234,6 +258,10 @@ static bool run_command(const char *text, size_t length)
 		powered = true, cut_countdown = 0;
 	else if (sscanf(line, "fail-reads %" SCNu64 " %" SCNu64, &offset, &bytes) == 2)
 		bad_offset = offset, bad_length = bytes;
+	else if (sscanf(line, "stall %" SCNu64 " %" SCNu64, &us, &writes) == 2 && us <= UINT32_MAX)
+		stall_us = us, stall_writes = writes;
+	else if (sscanf(line, "cap %u %u", &iops, &mbps) == 2)
+		config.iops = iops, config.mbps = mbps;
 	else if (!strcmp(line, "fail-flush") && config.volatile_cache)
 		fail_next_flush = true;
 	else if (!strcmp(line, "reset"))
@@ -363,6 +391,8 @@ int main(int argc, char **argv)
 		OPTION("write_us=%u", latency_us[WRITE]),
 		OPTION("flush_us=%u", latency_us[FLUSH]),
 		OPTION("jitter_us=%u", jitter_us),
+		OPTION("iops=%u", iops),
+		OPTION("mbps=%u", mbps),
 		OPTION("volatile", volatile_cache),
 		FUSE_OPT_END,
 	};
@@ -377,7 +407,7 @@ int main(int argc, char **argv)
 	if (fuse_opt_parse(&args, &config, options, NULL) || fuse_parse_cmdline(&args, &command) ||
 	    !command.mountpoint || !config.size || !config.sector)
 		errx(2, "usage: [-f] -o size=BYTES[,sector=BYTES][,{read,write,flush,jitter}_us=N]"
-			"[,volatile] MOUNTPOINT");
+			"[,iops=N][,mbps=N][,volatile] MOUNTPOINT");
 
 	image = mmap(NULL, config.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (image == MAP_FAILED)

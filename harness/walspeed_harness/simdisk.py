@@ -99,6 +99,8 @@ class SimDisk:
         read_us: int | None = None,
         write_us: int | None = None,
         flush_us: int | None = None,
+        iops: int | None = None,
+        mbps: int | None = None,
         reflink: bool = True,
     ) -> None:
         self.path, self.fs, self.sector, self.cache = path, fs, sector, cache
@@ -112,6 +114,8 @@ class SimDisk:
             "--read-us": read_us,
             "--write-us": write_us,
             "--flush-us": flush_us,
+            "--iops": iops,
+            "--mbps": mbps,
             "--reflink": "on" if reflink else "off",
         }
 
@@ -152,6 +156,14 @@ class SimDisk:
     def heal(self) -> None:
         """Make the bad sector readable again, with the contents it had."""
         self._run("fail-reads", 0, 0)
+
+    def cap(self, iops: int | None = None, mbps: int | None = None) -> None:
+        """Replace both caps. One that is left out is lifted."""
+        self._run("cap", iops or 0, mbps or 0)
+
+    def stall(self, us: int, writes: int = 1) -> None:
+        """Make each of the next `writes` writes take that much longer. It replaces any stall."""
+        self._run("stall", us, writes)
 
     def sync(self) -> None:
         """Make everything written so far durable."""

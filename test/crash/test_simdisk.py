@@ -3,6 +3,7 @@
 import errno
 import mmap
 import os
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -11,6 +12,7 @@ from walspeed_harness.simdisk import SimDiskError
 
 CHUNK = 32 << 10
 CHUNKS = 40
+SAVED_UP_S = 0.05  # of a cap's allowance
 OLD, NEW = b"o", b"n"
 
 
@@ -105,6 +107,36 @@ def test_a_bad_sector_fails_reads_until_it_is_healed_or_written(make_simdisk):
                 path.read_bytes()
             cure()
             assert path.read_bytes()[2 * CHUNK + 700] == ord(contents)
+
+
+def seconds_to_overwrite(file):
+    """The tests bound this only from below, which no load on the machine can break."""
+    start = time.monotonic()
+    overwrite(file)
+    return time.monotonic() - start
+
+
+@pytest.mark.parametrize(
+    ("cap", "chunks_a_second"), [({"iops": 100}, 100), ({"mbps": 4}, (4 << 20) / CHUNK)]
+)
+def test_a_cap_holds_writes_back(make_simdisk, cap, chunks_a_second):
+    disk = make_simdisk(size="8M", cache="none", **cap)
+    with direct_file(disk) as file:
+        assert seconds_to_overwrite(file) >= CHUNKS / chunks_a_second - SAVED_UP_S
+
+
+def test_a_disk_in_use_can_be_capped(make_simdisk):
+    disk = make_simdisk(size="8M", cache="none")
+    with direct_file(disk) as file:
+        disk.cap(iops=100)
+        assert seconds_to_overwrite(file) >= CHUNKS / 100 - SAVED_UP_S
+
+
+def test_a_stall_holds_writes_back(make_simdisk):
+    disk = make_simdisk(size="8M", cache="none")
+    with direct_file(disk) as file:
+        disk.stall(100_000, writes=3)
+        assert seconds_to_overwrite(file) >= 0.3
 
 
 def test_a_disk_without_a_cache_has_no_flush_to_fail(make_simdisk):
