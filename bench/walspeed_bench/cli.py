@@ -74,12 +74,13 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser(
         "commit",
         help="measure commits against every goal",
-        description="Measure commits in interleaved pgbench runs. Defaults are in parentheses.",
+        description="Measure commits in interleaved runs. Defaults are in parentheses.",
         epilog="A missed goal is reported, but does not change the exit status.",
     )
     command.set_defaults(action=lambda arguments: commit.run(arguments, _options(arguments)))
     _add_case_arguments(command, "tpcb or 'inserts/*/8'")
-    _add_shared_arguments(command, rounds=5, seconds=2)
+    _add_shared_arguments(command, rounds=commit.ROUNDS, seconds=2)
+    commit.add_arguments(command)
 
     command = commands.add_parser(
         "load",

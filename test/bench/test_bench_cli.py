@@ -19,7 +19,7 @@ def test_no_pattern_selects_every_case_once():
 
 
 def test_patterns_are_globs_or_leading_parts():
-    assert names("inserts/*/8") == ["inserts/sim1ms/8", "inserts/disk/8"]
+    assert names("inserts/*/8") == ["inserts/sim1ms/8", "inserts/disk/8", "inserts/iops500/8"]
     assert names("inserts/disk/1") == ["inserts/disk/1"]
     assert names("memory", "tpcb", "tpcb/*/4") == ["tpcb/sim1ms/4", "tpcb/sim1ms/8", "memory"]
 
@@ -48,6 +48,7 @@ def test_list_shows_the_selected_cases(capsys):
         ([], "COMMAND"),
         (["commit", "--rounds", "0"], '"0" is not a whole number'),
         (["commit", "--seconds", "1.5"], '"1.5" is not a whole number'),
+        (["commit", "--precision", "4%"], '"4%" is not a whole number'),
         (["commit", "--set", "padding"], '"padding" is not NAME=VALUE'),
         (["commit", "--set", "Listen_Addresses=*"], '"listen_addresses" is set by the benchmark'),
         (["demo", "--dir", "/no/such/place"], '"/no/such/place" is not a directory'),
@@ -63,6 +64,11 @@ def test_bad_arguments_are_named(arguments, message, capsys):
 def test_a_pattern_that_matches_nothing_is_an_error_even_beside_one_that_does(capsys):
     assert cli.main(["commit", "--list", "--case", "tpcb", "--case", "tcpb"]) == 1
     assert 'no case matches "tcpb"' in capsys.readouterr().err
+
+
+def test_contrary_rounds_are_refused(capsys):
+    assert cli.main(["commit", "--rounds=6", "--max-rounds=5"]) == 1
+    assert "--max-rounds is less than --rounds" in capsys.readouterr().err
 
 
 def test_a_missing_build_is_named(tmp_path, capsys):

@@ -23,7 +23,7 @@ def arguments(directory, *more):
 
 def test_json_report(directory, capsys, monkeypatch):
     monkeypatch.setattr(simdisk, "unavailable_reason", lambda: "no FUSE")
-    chosen = ["--case=inserts/*/4", "--case=memory", "--set=walspeed.padding=off"]
+    chosen = ["--case=inserts/[sd]*/4", "--case=memory", "--set=walspeed.padding=off"]
     assert cli.main(arguments(directory, "--json", *chosen)) == 0
 
     out, err = capsys.readouterr()
@@ -45,8 +45,10 @@ def test_json_report(directory, capsys, monkeypatch):
         "ratio": {"median": ratio, "min": ratio, "max": ratio},
         "goal": {"relation": ">=", "bound": 1.15},
         "met": ratio >= 1.15,
+        "interval": None,
     }
     assert load["wal_per_commit"]["stock"] >= 100  # an insert and a commit record
+    assert load["usage_per_commit"]["cpu_us"]["stock"] > 0
     assert stock["counters"] is None
     assert walspeed["counters"]["engine"] == "disk"
     assert walspeed["counters"]["writes"] > 0
@@ -58,7 +60,7 @@ def test_json_report(directory, capsys, monkeypatch):
 def test_table_with_a_synchronous_standby(directory, capsys):
     assert cli.main(arguments(directory, "--case=standby-sync/disk")) == 0
     out = capsys.readouterr().out
-    assert out.count("standby-sync/disk/8") == 3  # counters, WAL and speed
+    assert out.count("standby-sync/disk/8") == 4  # counters, WAL, usage and speed
 
 
 def test_swapped_builds_are_refused(directory, capsys):

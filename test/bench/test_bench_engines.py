@@ -73,12 +73,13 @@ def test_a_third_side_differs_from_stock_or_from_walspeed_in_one_setting():
     ]
 
 
-def test_tpcb_is_judged_only_against_asynchronous_commit():
+def test_tpcb_is_judged_against_stock_and_asynchronous_commit():
     figures = {"stock": [50], "walspeed": [94], "synchronous_commit=off": [100]}
     result = results.judge_load(case("ring/tpcb"), runs(figures))
     [other] = result.others
     assert (other.against, other.ratio.median, other.met) == ("synchronous_commit=off", 0.94, False)
-    assert (result.default.goal, result.default.met, result.best_commit_delay) == (None, None, None)
+    assert (result.default.goal.bound, result.default.met) == (1, True)
+    assert result.best_commit_delay is None
 
 
 def test_the_limit_follows_the_latency_measured_in_each_round():

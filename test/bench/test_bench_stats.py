@@ -1,14 +1,18 @@
 """From raw runs to verdicts."""
 
+import random
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from walspeed_bench.commit import cases, results
 from walspeed_bench.commit.runs import Run
-from walspeed_bench.common import counters, pgbench
+from walspeed_bench.commit.usage import Usage
+from walspeed_bench.common import counters, pgbench, sysbench
 from walspeed_bench.common.errors import BenchError
-from walspeed_bench.common.stats import Spread, paired_ratio, rotated
+from walspeed_bench.common.stats import Spread, paired_ratio, ratio_interval, rotated
 
 
 def judge(name, values, wal_bytes=None):
@@ -32,6 +36,36 @@ def test_each_side_takes_each_place_once(count):
 
 def test_ratio_is_the_median_of_ratios_not_the_ratio_of_medians():
     assert paired_ratio([20, 30, 400], [10, 60, 100]) == Spread(median=2, min=0.5, max=4)
+
+
+@pytest.mark.parametrize("rounds", [2, 5, 12, 40])
+def test_the_interval_holds_the_true_ratio_95_times_in_100(rounds):
+    chance = random.Random(rounds)
+
+    def holds():
+        # A slow spell strikes both sides of a round, and must not widen the interval.
+        spells = [chance.uniform(1, 2) for _ in range(rounds)]
+        ours = [1.1 * spell * chance.lognormvariate(0, 0.1) for spell in spells]
+        interval = ratio_interval(ours, spells)
+        return interval.low <= 1.1 <= interval.high
+
+    assert 935 <= sum(holds() for _ in range(1000)) <= 970
+
+
+@pytest.mark.parametrize(("writes", "met"), [(20, True), (21, False)])
+def test_device_writes_are_judged_per_commit(writes, met):
+    [case] = cases.select(["write-only/iops3000"])
+    stock = Run("stock", 0, 1, 10, 1, 1, 1, 1, 1, None, usage=Usage(5, 0, 0, 100))
+    ours = replace(stock, side="walspeed", transactions=20, usage=Usage(writes, 0, 40, 100))
+    result = results.judge_load(case, [stock, ours])
+    assert result.writes_per_commit.met is met
+    assert result.usage_per_commit["bytes_read"] == {"stock": 0, "walspeed": 2}
+    assert result.usage_per_commit["cpu_us"] == {"stock": 10, "walspeed": 5}
+
+
+def test_unreadable_sysbench_output_is_an_error():
+    with pytest.raises(BenchError, match="sysbench printed no"):
+        sysbench.parse_summary("    total number of events:   5\n")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ from ..common.cases import select_among
 from ..common.media import Medium
 from ..common.stats import NEVER_SLOWER, Goal
 from ..common.workloads import COPY, COPY_ROWS, GROWTH, INSERTS, TPCB, TPCB_SCALE, Workload
+from .conditions import BUSY_MS, IOPS_500, IOPS_3000, MBPS_30, STALL_MS, Upset, Volume
+from .readers import Reader
 
 
 class Metric(Enum):
@@ -19,6 +21,8 @@ class Metric(Enum):
     ROWS = "rows/s"
     MEAN_LATENCY = "ms mean"
     WORST_LATENCY = "ms worst"
+    DELIVERY = "s"  # from the first commit until the readers have all the WAL
+    NEIGHBOUR = "reads/s"  # of another program on the same volume
 
 
 class Cost(Enum):
@@ -44,7 +48,7 @@ class Rival:
 
 @dataclass(frozen=True)
 class LoadCase:
-    """A pgbench load. Its goal bounds walspeed's figure divided by stock's."""
+    """A load of pgbench or sysbench. Its goal bounds walspeed's figure divided by stock's."""
 
     name: str
     description: str
@@ -60,10 +64,18 @@ class LoadCase:
     ring: Medium | None = None
     rival: Rival | None = None
     limit_goal: Goal | None = None  # for the share reached of clients / the disk's write latency
+    volume: Volume | None = None  # for the simulated medium, as is an upset
+    upset: Upset | None = None
+    readers: tuple[Reader, ...] = ()
+    writes_goal: Goal | None = None  # for the device writes a commit, divided by stock's
 
     @property
     def media(self) -> list[Medium]:
         return [medium for medium in Medium if medium in (self.medium, self.ring)]
+
+    @property
+    def needs_sysbench(self) -> bool:
+        return self.workload.sysbench_test is not None or self.metric is Metric.NEIGHBOUR
 
 
 @dataclass(frozen=True)
@@ -93,7 +105,9 @@ class ScalingCase:
 
 Case = LoadCase | MemoryCase | ScalingCase
 
-LEVEL_WITH_BEST_DELAY = Goal(">=", 1.0)
+ABOVE_BEST_DELAY = Goal(">=", 1.1)
+LEVEL = Goal(">=", 1.0)
+NO_HARM = Goal(">=", 0.95)
 WAL_VOLUME = Goal("<=", 1.3)
 COMMIT_DELAYS_US = (100, 300, 600)
 
@@ -103,7 +117,7 @@ NO_PREALLOCATION = Rival("walspeed.preallocate", "0", None, patched=True)
 _DISKS = (Medium.SIMULATED, Medium.MACHINE)
 _RING_MEDIA = (Medium.EMULATED, Medium.MACHINE)
 _INSERT_GOALS = {
-    Medium.SIMULATED: {4: 1.6, 8: 1.6, 16: 1.5},
+    Medium.SIMULATED: {4: 1.8, 8: 1.6, 16: 1.6},
     Medium.MACHINE: {4: 1.15, 8: 1.15, 16: 1.15},
 }
 
@@ -154,6 +168,68 @@ def _stock_engine(medium: Medium) -> LoadCase:
     return LoadCase(name, description, INSERTS, medium, 8, NEVER_SLOWER, engine="stock")
 
 
+def _simulated(
+    name: str, what: str, workload: Workload, volume: Volume | None, clients: int, goal: Goal
+) -> LoadCase:
+    name = f"{name}/{volume.name if volume else Medium.SIMULATED.value}/{clients}"
+    return LoadCase(name, what, workload, Medium.SIMULATED, clients, goal, volume=volume)
+
+
+def _write_only(volume: Volume | None, bound: float) -> LoadCase:
+    what, goal = "sysbench's oltp_write_only", Goal(">=", bound)
+    return _simulated("write-only", what, workloads.OLTP_WRITE_ONLY, volume, 8, goal)
+
+
+def _logical() -> LoadCase:
+    what, goal = "oltp_write_only, with an archiver and logical decoding", Goal(">=", 1.2)
+    case = _simulated("logical", what, workloads.OLTP_WRITE_ONLY, None, 8, goal)
+    return replace(case, readers=(Reader.ARCHIVER, Reader.LOGICAL))
+
+
+def _oltp_rate(name: str, workload: Workload, rate: int, bound: float) -> LoadCase:
+    what = f"mean latency of {workload.sysbench_test} at {rate:,} a second"
+    case = _simulated(name, what, workload, IOPS_3000, 16, Goal("<=", bound))
+    return replace(case, metric=Metric.MEAN_LATENCY, rate=rate)
+
+
+def _neighbour() -> LoadCase:
+    what = "another program's random reads, beside single-row inserts"
+    case = _simulated("neighbour", what, INSERTS, IOPS_3000, 8, NO_HARM)
+    return replace(case, metric=Metric.NEIGHBOUR)
+
+
+def _delivery(verb: str, reader: Reader) -> LoadCase:
+    what, goal = f"seconds to write and {verb} WAL", Goal("<=", 1 / NO_HARM.bound)
+    case = _simulated(verb, what, workloads.BATCHES, MBPS_30, 4, goal)
+    return replace(case, metric=Metric.DELIVERY, readers=(reader,))
+
+
+def _upset(upset: Upset, what: str, workload: Workload, goal: Goal) -> LoadCase:
+    return replace(_simulated(upset.value, what, workload, None, 4, goal), upset=upset)
+
+
+def _production() -> list[LoadCase]:
+    """Caps, readers of WAL and slow spells, which servers in production have."""
+    small = "single-row inserts"
+    busy = f"inserts after a start during which each write took {BUSY_MS} ms"
+    stalled = f"200 small commits after the first one's write stalled for {STALL_MS:,} ms"
+    return [
+        _simulated("inserts", small, INSERTS, IOPS_3000, 4, Goal(">=", 1.7)),
+        _simulated("rows2k", "inserts of 2 kB", workloads.ROWS_2K, IOPS_3000, 16, Goal(">=", 1.35)),
+        replace(_write_only(IOPS_3000, 1.3), writes_goal=Goal("<=", 2)),
+        _oltp_rate("rate-write-only", workloads.OLTP_WRITE_ONLY, 1000, 0.8),
+        _oltp_rate("rate-insert", workloads.OLTP_INSERT, 1500, 0.72),
+        _neighbour(),
+        _simulated("inserts", small, INSERTS, IOPS_500, 8, NO_HARM),
+        _delivery("archive", Reader.ARCHIVER),
+        _delivery("stream", Reader.PHYSICAL),
+        _write_only(None, 1.2),
+        _logical(),
+        _upset(Upset.BUSY_START, busy, INSERTS, Goal(">=", _INSERT_GOALS[Medium.SIMULATED][4])),
+        _upset(Upset.STALL, stalled, workloads.FIRST_COMMITS, NO_HARM),
+    ]
+
+
 def _under(engine: str, case: LoadCase) -> LoadCase:
     """The case for that engine. A ring goes on the same medium as pg_wal."""
     ring = case.medium if engine == "ring" else None
@@ -168,8 +244,8 @@ def _emulated(engine: str) -> list[LoadCase]:
     return [
         case(workloads.ROWS_24, "inserts of 24 bytes", Goal(">=", 1.1), NEAR_ASYNCHRONOUS),
         case(workloads.ROWS_328, "inserts of 328 bytes", Goal(">=", 1.1), NEAR_ASYNCHRONOUS),
-        case(workloads.ROWS_8K, "inserts of 8 kB", NEVER_SLOWER, None),
-        case(TPCB, f"TPC-B at scale {TPCB_SCALE}", None, NEAR_ASYNCHRONOUS),
+        case(workloads.ROWS_8K, "inserts of 8 kB", LEVEL, None),
+        case(TPCB, f"TPC-B at scale {TPCB_SCALE}", LEVEL, NEAR_ASYNCHRONOUS),
     ]
 
 
@@ -247,6 +323,7 @@ CASES: tuple[Case, ...] = (
     *(_copy(medium) for medium in _DISKS),
     *(_standby(medium, "async") for medium in _DISKS),
     *(_standby(medium, "sync") for medium in _DISKS),
+    *_production(),
     _stock_engine(Medium.MACHINE),
     _shared_memory(),
     *_emulated("mapped"),

@@ -5,14 +5,16 @@ from statistics import median
 
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from ..common.counters import Counters
-from ..common.header import WALSPEED
+from ..common.header import STOCK, WALSPEED
 from ..common.media import TMPFS, Medium
 from ..common.render import (
     comparison_cells,
     figure,
     goal_text,
+    interval_text,
     memory_warning,
     new_table,
     print_table,
@@ -20,8 +22,9 @@ from ..common.render import (
     spread_text,
     verdict_text,
 )
-from ..common.results import Skipped
+from ..common.results import Comparison, Skipped
 from .cases import Case, Cost, LoadCase
+from .conditions import VOLUMES, Volume
 from .results import LIMIT, LoadResult, MemoryResult, Report, Result, ScalingResult
 
 _EMULATED_NOTE = (
@@ -30,12 +33,19 @@ _EMULATED_NOTE = (
 )
 
 
+def _volume_note(volume: Volume) -> str:
+    caps = f"{volume.iops:,} IOPS and {volume.mbps} MB/s"
+    return f"{volume.name}: the whole cluster on the simulated disk, capped at {caps}."
+
+
 def _goals(case: Case) -> str:
     goals = [goal_text(case.goal)] if case.goal else []
     if isinstance(case, LoadCase) and case.rival and case.rival.goal:
         goals.append(f"{goal_text(case.rival.goal)} of {case.rival.name}")
     if isinstance(case, LoadCase) and case.limit_goal:
         goals.append(f"{goal_text(case.limit_goal)} of the {LIMIT}")
+    if isinstance(case, LoadCase) and case.writes_goal:
+        goals.append(f"{goal_text(case.writes_goal)} of the writes")
     return ", ".join(goals) or goal_text(None)
 
 
@@ -54,6 +64,7 @@ def one_line(result: Result) -> str:
             return (
                 f"{result.name}: stock {figure(found.stock)}, walspeed {figure(found.walspeed)} "
                 f"{found.unit}, ratio {spread_text(found.ratio)}"
+                + (f", 95% interval {interval_text(found.interval)}" if found.interval else "")
             ) + "".join(f", against {o.against} {spread_text(o.ratio)}" for o in result.others)
 
 
@@ -63,23 +74,31 @@ def print_cases(out: Console, cases: Sequence[Case]) -> None:
         table.add_row(case.name, case.description, _goals(case))
     print_table(out, table)
     out.print(f"\n{Medium.SIMULATED.value} is a simulated 1 ms disk; disk is the machine's own.")
-    out.print(_EMULATED_NOTE)
+    out.print(*map(_volume_note, VOLUMES), _EMULATED_NOTE, sep="\n")
+
+
+def _speed_cells(found: Comparison, rounds: str = "") -> list[str | Text]:
+    *figures, verdict = comparison_cells(found)
+    return [found.unit, *figures, interval_text(found.interval), rounds, verdict]
 
 
 def _speed_table(results: Sequence[Result]) -> Table:
-    headings = "workload/disk/clients", "unit", "stock", "walspeed", "ratio (min..max)", "goal"
-    table = new_table("Speed", *headings, left=2)
+    headings = "workload/disk/clients", "unit", "stock", "walspeed", "ratio (min..max)"
+    table = new_table("Speed", *headings, "95% interval", "rounds", "goal", left=2)
     for result in results:
         if isinstance(result, LoadResult):
-            table.add_row(result.name, result.default.unit, *comparison_cells(result.default))
+            table.add_row(result.name, *_speed_cells(result.default, str(result.rounds)))
+            if result.commits:
+                table.add_row(" the commits", *_speed_cells(result.commits))
             if best := result.best_commit_delay:
-                table.add_row(f" best: {best.against}", best.unit, *comparison_cells(best))
+                table.add_row(f" best: {best.against}", *_speed_cells(best))
             for other in result.others:
-                table.add_row(f" against {other.against}", other.unit, *comparison_cells(other))
+                table.add_row(f" against {other.against}", *_speed_cells(other))
         elif isinstance(result, MemoryResult):
             sizes = str(result.stock_mb), str(result.walspeed_mb)
             extra = f"{result.walspeed_mb - result.stock_mb:+} MB"
-            table.add_row(result.name, "MB", *sizes, extra, verdict_text(result.goal, result.met))
+            verdict = verdict_text(result.goal, result.met)
+            table.add_row(result.name, "MB", *sizes, extra, "", "", verdict)
     return table
 
 
@@ -105,6 +124,21 @@ def _wal_table(loads: Sequence[LoadResult]) -> Table:
     table = new_table("WAL bytes a commit", "case", "stock", "walspeed", "ratio (min..max)", "goal")
     for result in loads:
         table.add_row(result.name, *comparison_cells(result.wal_per_commit))
+    return table
+
+
+def _usage_table(loads: Sequence[LoadResult]) -> Table:
+    headings = "device writes", "bytes written", "bytes read", "processor us"
+    title = "For each commit: stock / walspeed"
+    table = new_table(title, "case", *headings, "ratio of writes", "goal")
+    for result in loads:
+        cells: list[str | Text] = []
+        for name in ("device_writes", "bytes_written", "bytes_read", "cpu_us"):
+            sides = result.usage_per_commit.get(name)
+            cells.append(f"{figure(sides[STOCK])} / {figure(sides[WALSPEED])}" if sides else "-")
+        if writes := result.writes_per_commit:
+            cells += [f"{writes.ratio.median:.2f}", verdict_text(writes.goal, writes.met)]
+        table.add_row(result.name, *cells)
     return table
 
 
@@ -145,13 +179,17 @@ def _notes(report: Report) -> list[str]:
     loads = [result for result in report.cases if isinstance(result, LoadResult)]
     media = {medium for result in loads for medium in (result.medium, result.ring_medium)}
     media |= {result.medium for result in report.cases if isinstance(result, ScalingResult)}
+    more = f" to {report.max_rounds}" if report.max_rounds > report.rounds else ""
     notes = [
-        f"Medians of interleaved rounds ({report.rounds} x {report.seconds} s). "
+        f"Medians of interleaved rounds ({report.rounds}{more} x {report.seconds} s). "
         "A ratio is walspeed / stock in a round.",
+        "An interval is the 95% confidence interval of the ratios' geometric mean.",
         f"{report.versions['stock']} on {hardware.cores} cores of {hardware.cpu}.",
     ]
     if Medium.SIMULATED.value in media:
         notes.append(f"{Medium.SIMULATED.value}: pg_wal on a simulated disk, 1 ms a write.")
+    volumes = {result.volume for result in loads}
+    notes += [_volume_note(volume) for volume in VOLUMES if volume in volumes]
     if Medium.MACHINE.value in media:
         notes.append(f"disk: this machine's {hardware.device} ({hardware.file_system}{cache}).")
     if Medium.EMULATED.value in media:
@@ -170,6 +208,7 @@ def print_report(out: Console, report: Report) -> None:
     loads = [result for result in report.cases if isinstance(result, LoadResult)]
     print_table(out, _counter_table(loads))
     print_table(out, _wal_table(loads))
+    print_table(out, _usage_table(loads))
     print_table(out, _speed_table(report.cases))
     print_table(out, _scaling_table(report.cases))
     out.print("", *_notes(report), sep="\n")

@@ -1,16 +1,18 @@
 """Verdicts from raw runs. The fields of these classes are the JSON schema."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
 from statistics import median
 
-from ..common.header import STOCK, Header
+from ..common.header import STOCK, WALSPEED, Header
 from ..common.media import Medium
 from ..common.results import Comparison, Skipped, compare
 from ..common.stats import Goal, Spread, paired_difference
-from .cases import LEVEL_WITH_BEST_DELAY, WAL_VOLUME, LoadCase, MemoryCase, ScalingCase
+from .cases import ABOVE_BEST_DELAY, WAL_VOLUME, LoadCase, MemoryCase, Metric, ScalingCase
+from .conditions import Volume
 from .runs import Run
 from .scaling import Sample
+from .usage import Usage
 
 LIMIT = "limit"
 
@@ -30,6 +32,11 @@ class LoadResult:
     emulated: bool
     others: list[Comparison]
     write_latencies_us: list[float]  # of the disk alone, in each round
+    rounds: int
+    volume: Volume | None
+    usage_per_commit: dict[str, dict[str, float]]  # medians, by the field of Usage and the side
+    writes_per_commit: Comparison | None
+    commits: Comparison | None  # where the case's own figure is not of the commits
 
 
 @dataclass(frozen=True)
@@ -67,16 +74,36 @@ Result = LoadResult | MemoryResult | ScalingResult | Skipped
 @dataclass(frozen=True)
 class Report(Header):
     cases: list[Result]
+    max_rounds: int
+    precision_percent: int
+    warm_up: int | None
+
+
+def _by_side(runs: Sequence[Run], figure: Callable[[Run], float]) -> dict[str, list[float]]:
+    found: dict[str, list[float]] = {}
+    for run in sorted(runs, key=lambda run: run.round):
+        found.setdefault(run.side, []).append(figure(run))
+    return found
+
+
+def _per_commit(runs: Sequence[Run], name: str) -> dict[str, list[float]]:
+    """That field of Usage. It is empty unless every run has the figure."""
+    if any(run.usage is None or getattr(run.usage, name) is None for run in runs):
+        return {}
+    return _by_side(runs, lambda run: getattr(run.usage, name) / run.transactions)
 
 
 def judge_load(
     case: LoadCase, runs: Sequence[Run], write_latencies_us: Sequence[float] = ()
 ) -> LoadResult:
-    values: dict[str, list[float]] = {}
-    wal_bytes: dict[str, list[float]] = {}
-    for run in sorted(runs, key=lambda run: run.round):
-        values.setdefault(run.side, []).append(run.value)
-        wal_bytes.setdefault(run.side, []).append(run.wal_bytes / run.transactions)
+    values = _by_side(runs, lambda run: run.value)
+    wal_bytes = _by_side(runs, lambda run: run.wal_bytes / run.transactions)
+    used = {each.name: found for each in fields(Usage) if (found := _per_commit(runs, each.name))}
+    writes = commits = None
+    if "device_writes" in used and all(used["device_writes"][STOCK]):
+        writes = compare(used["device_writes"], STOCK, "writes", case.writes_goal)
+    if case.metric is Metric.NEIGHBOUR:
+        commits = compare(_by_side(runs, lambda run: run.tps), STOCK, Metric.TPS.value, None)
 
     unit = case.metric.value
     delayed = [side for side in values if side.startswith("commit_delay=")]
@@ -93,13 +120,21 @@ def judge_load(
         medium=case.medium.value,
         clients=case.clients,
         default=compare(values, STOCK, unit, case.goal),
-        best_commit_delay=compare(values, best, unit, LEVEL_WITH_BEST_DELAY) if best else None,
+        best_commit_delay=compare(values, best, unit, ABOVE_BEST_DELAY) if best else None,
         wal_per_commit=compare(wal_bytes, STOCK, "bytes", WAL_VOLUME),
         runs=list(runs),
         ring_medium=case.ring.value if case.ring else None,
         emulated=Medium.EMULATED in case.media,
         others=others,
         write_latencies_us=list(write_latencies_us),
+        rounds=len(values[WALSPEED]),
+        volume=case.volume,
+        usage_per_commit={
+            name: {side: median(figures) for side, figures in sides.items()}
+            for name, sides in used.items()
+        },
+        writes_per_commit=writes,
+        commits=commits,
     )
 
 

@@ -1,6 +1,7 @@
-"""One run of a pgbench load on one side, and the checks that it measured what it claims."""
+"""One run of a load on one side, and the checks that it measured what it claims."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,10 @@ from ..common.counters import Counters
 from ..common.errors import BenchError
 from ..common.testbed import Side, Testbed, attach, identify, is_streaming
 from ..common.workloads import COPY_ROWS
+from . import clients, conditions, neighbour, readers, usage
 from .cases import LoadCase, Metric
+from .readers import Reader
+from .usage import Usage
 
 _MIN_SEGMENTS_GROWN = 3
 
@@ -30,6 +34,9 @@ class Run:
     segments_at_end: int
     counters: Counters | None
     standby_counters: Counters | None = None  # of a standby with a ring, since it started
+    usage: Usage | None = None
+    catch_up_s: float | None = None  # how long the readers of WAL took after the last commit
+    archived: int | None = None  # segments
 
 
 def prepare(testbed: Testbed, case: LoadCase) -> None:
@@ -37,6 +44,8 @@ def prepare(testbed: Testbed, case: LoadCase) -> None:
     testbed.template(case.workload)
     for medium in case.media:
         testbed.root(medium)
+    if case.metric is Metric.NEIGHBOUR:
+        neighbour.prepare(testbed.root(case.medium))
 
 
 def run(testbed: Testbed, case: LoadCase, side: Side, round_number: int, seconds: int) -> Run:
@@ -73,60 +82,89 @@ def run(testbed: Testbed, case: LoadCase, side: Side, round_number: int, seconds
 def _servers(
     testbed: Testbed, case: LoadCase, side: Side, seconds: int
 ) -> Iterator[tuple[Cluster, Cluster | None]]:
-    state = side, case.workload, case.medium, seconds
+    state = side, case.workload, case.medium, seconds, case.volume is not None
     primary = testbed.restored("primary", *state)
     standby = testbed.restored("standby", *state) if case.standby else None
     with ExitStack() as running:
+        if case.volume:
+            running.enter_context(conditions.capped(testbed.simulated_disk(), case.volume))
         running.enter_context(primary)
         waits = {"synchronous_standby_names": "*"} if case.standby == "sync" else {}
-        primary.start({**side.settings, **waits})
+        settings = {**side.settings, **waits, **readers.settings(case.readers)}
+        if case.upset:
+            conditions.start_upset(primary, settings, testbed.simulated_disk(), case.upset)
+        else:
+            primary.start(settings)
         if standby and case.standby:
             attach(running.enter_context(standby), primary, side.settings, case.standby)
         identify(primary, side)
         yield primary, standby
 
 
-def _load_options(case: LoadCase, round_number: int, seconds: int) -> list[str]:
-    # Within a round, every side gets the same random numbers and arrival times.
-    options = [f"--random-seed={round_number + 1}"]
-    if case.workload.transactions:
-        options.append(f"--transactions={case.workload.transactions(seconds) // case.clients}")
-    else:
-        options.append(f"--time={seconds}")
-    if case.rate:
-        options.append(f"--rate={case.rate}")
-    if case.metric is Metric.WORST_LATENCY:
-        options.append("--log")
-    return options
-
-
 def measure(cluster: Cluster, case: LoadCase, side: Side, round_number: int, seconds: int) -> Run:
     """Warms a running server up, and times the case's load."""
-    script = case.workload.script
     for statement in case.workload.warm_up_sql:
         cluster.sql(statement)
-    if count := case.workload.warm_up_transactions:
-        pgbench.run(cluster, script, case.clients, [f"--transactions={count}", "--random-seed=0"])
+    if Reader.ARCHIVER in case.readers and case.metric is not Metric.DELIVERY:
+        readers.approach_segment_end(cluster)
+    with ExitStack() as beside:
+        beside.enter_context(readers.attached(cluster, case.readers))
+        mark = None
+        if case.metric is Metric.NEIGHBOUR:
+            mark = beside.enter_context(neighbour.reading(cluster.data.parent))
+        clients.warm_up(cluster, case)
+        readers.catch_up(cluster, case.readers)
+        return _timed(cluster, case, side, round_number, seconds, mark)
 
+
+def _timed(
+    cluster: Cluster,
+    case: LoadCase,
+    side: Side,
+    round_number: int,
+    seconds: int,
+    mark: Callable[[], neighbour.Mark] | None,
+) -> Run:
+    archiving = Reader.ARCHIVER in case.readers
+    archived_before = readers.archived_segments(cluster) if archiving else 0
     before = counters.read(cluster) if side.engine else None
     start = counters.wal_position(cluster)
     segments_at_start = len(snapshot.segments(cluster.data / "pg_wal"))
-    summary = pgbench.run(cluster, script, case.clients, _load_options(case, round_number, seconds))
+    used = usage.read(cluster)
+
+    first_mark = mark() if mark else None
+    began = time.monotonic()
+    summary = clients.run(cluster, case, round_number, seconds)
+    ended = time.monotonic()
+    reads = neighbour.reads_a_second(first_mark, mark()) if first_mark and mark else 0
+    end = counters.wal_position(cluster)
+    # What a reader has put off is part of the run's cost.
+    if archiving and case.metric is Metric.DELIVERY:
+        readers.archive_everything(cluster)
+    readers.catch_up(cluster, case.readers)
+    delivered = time.monotonic()
+    used = usage.since(used, usage.read(cluster))
+
     return Run(
         side=side.name,
         round=round_number,
-        value=_value(case.metric, summary, cluster),
+        value=_value(case.metric, summary, cluster, delivered - began, reads),
         transactions=summary.transactions,
         tps=summary.tps,
         mean_latency_ms=summary.mean_latency_ms,
-        wal_bytes=counters.wal_position(cluster) - start,
+        wal_bytes=end - start,
         segments_at_start=segments_at_start,
         segments_at_end=len(snapshot.segments(cluster.data / "pg_wal")),
         counters=counters.since(before, counters.read(cluster)) if before else None,
+        usage=used,
+        catch_up_s=delivered - ended if case.readers else None,
+        archived=readers.archived_segments(cluster) - archived_before if archiving else None,
     )
 
 
-def _value(metric: Metric, summary: pgbench.Summary, cluster: Cluster) -> float:
+def _value(
+    metric: Metric, summary: pgbench.Summary, cluster: Cluster, delivery_s: float, reads: float
+) -> float:
     match metric:
         case Metric.TPS:
             return summary.tps
@@ -136,3 +174,7 @@ def _value(metric: Metric, summary: pgbench.Summary, cluster: Cluster) -> float:
             return summary.mean_latency_ms
         case Metric.WORST_LATENCY:
             return pgbench.worst_latency_ms(pgbench.take_log(cluster))
+        case Metric.DELIVERY:
+            return delivery_s
+        case Metric.NEIGHBOUR:
+            return reads

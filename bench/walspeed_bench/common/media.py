@@ -20,7 +20,7 @@ _PROBE_WRITES = 200
 
 
 class Medium(Enum):
-    """The rest of the data directory is always on the machine's disk."""
+    """The rest of the data directory is on the machine's disk, unless a case says otherwise."""
 
     SIMULATED = "sim1ms"
     MACHINE = "disk"

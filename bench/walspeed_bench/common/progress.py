@@ -38,6 +38,10 @@ class Progress:
     def begin(self, activity: str) -> None:
         self._bar.update(self._task, description=activity, refresh=True)
 
+    def add_steps(self, steps: int) -> None:
+        self._steps += steps
+        self._bar.update(self._task, total=self._steps)
+
     def step_done(self, outcome: str) -> None:
         self._done += 1
         self._bar.advance(self._task)

@@ -12,7 +12,7 @@ from rich.text import Text
 from .machine import Hardware
 from .media import Medium
 from .results import Comparison, Skipped
-from .stats import Goal, Spread
+from .stats import Goal, Interval, Spread
 
 _WIDE = 200
 
@@ -29,6 +29,10 @@ def figure(value: float) -> str:
 
 def spread_text(spread: Spread) -> str:
     return f"{spread.median:.2f} ({spread.min:.2f}..{spread.max:.2f})"
+
+
+def interval_text(interval: Interval | None) -> str:
+    return f"{interval.low:.2f}..{interval.high:.2f}" if interval else "-"
 
 
 def goal_text(goal: Goal | None) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from .header import WALSPEED
-from .stats import Goal, Spread, paired_ratio
+from .stats import Goal, Interval, Spread, paired_ratio, ratio_interval
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Comparison:
     ratio: Spread
     goal: Goal | None
     met: bool | None
+    interval: Interval | None
 
 
 @dataclass(frozen=True)
@@ -33,4 +34,5 @@ def compare(
     ours, theirs = values[WALSPEED], values[against]
     ratio = paired_ratio(ours, theirs)
     met = goal.met_by(ratio.median) if goal else None
-    return Comparison(against, unit, median(theirs), median(ours), ratio, goal, met)
+    interval = ratio_interval(ours, theirs)
+    return Comparison(against, unit, median(theirs), median(ours), ratio, goal, met, interval)

@@ -25,7 +25,7 @@ from .workloads import Workload
 
 SIMULATED_LATENCY_US = 1000
 # Room for a primary's and a standby's WAL, which checkpoints keep near max_wal_size.
-_SIMULATED_SIZE = "3G"
+SIMULATED_SIZE = "3G"
 # The pool is what a run needs plus the default min_wal_size, within the default max_wal_size.
 _MIN_SPARE_SEGMENTS = 5
 _MAX_SPARE_SEGMENTS = 63
@@ -46,7 +46,13 @@ class Side:
 
 
 class Testbed:
-    def __init__(self, stack: ExitStack, directory: Path, stock_bindir: Path) -> None:
+    def __init__(
+        self,
+        stack: ExitStack,
+        directory: Path,
+        stock_bindir: Path,
+        simulated_size: str = SIMULATED_SIZE,
+    ) -> None:
         """Works under `directory`. Closing `stack` removes everything."""
         self._stack = stack
         self.stock_bindir = stock_bindir
@@ -56,19 +62,25 @@ class Testbed:
         require_access(self._files)
         require_access(self._sockets)
         self._roots = {Medium.MACHINE: self._files}
+        self._simulated_size = simulated_size
+        self._disk: SimDisk | None = None
 
     def root(self, medium: Medium) -> Path:
         """The server user's directory on that medium, which is set up on first use."""
         if medium not in self._roots and medium is Medium.EMULATED:
             self._roots[medium] = enter_whole(self._stack, scratch_dir(media.TMPFS))
         elif medium not in self._roots:
+            self._roots[medium] = self.simulated_disk().path
+        return self._roots[medium]
+
+    def simulated_disk(self) -> SimDisk:
+        if self._disk is None:
             mount = self._sockets / "simulated"
             disk = SimDisk(
-                mount, size=_SIMULATED_SIZE, cache="none", latency_us=SIMULATED_LATENCY_US
+                mount, size=self._simulated_size, cache="none", latency_us=SIMULATED_LATENCY_US
             )
-            enter_whole(self._stack, disk)
-            self._roots[medium] = mount
-        return self._roots[medium]
+            self._disk = enter_whole(self._stack, disk)
+        return self._disk
 
     def with_ring(self, side: Side, medium: Medium | None, name: str = "ring") -> Side:
         """The side, with a directory for its rings. They last until release()."""
@@ -110,17 +122,32 @@ class Testbed:
         return int(cluster.tool("postgres", "-C", "shared_memory_size", *settings))
 
     def restored(
-        self, role: str, side: Side, workload: Workload, medium: Medium, seconds: int
+        self,
+        role: str,
+        side: Side,
+        workload: Workload,
+        medium: Medium,
+        seconds: int,
+        whole: bool = False,
     ) -> Cluster:
-        """A cluster in the workload's starting state, with spare segments for a run that long."""
+        """A cluster in the workload's starting state, with spare segments for a run that long.
+
+        The medium holds its pg_wal, or the `whole` of it.
+        """
         spares = spare_segments(workload, seconds)
-        return self.restored_at(role, side, workload, self.root(medium), spares)
+        return self.restored_at(role, side, workload, self.root(medium), spares, whole)
 
     def restored_at(
-        self, role: str, side: Side, workload: Workload, wal_root: Path, spares: int
+        self,
+        role: str,
+        side: Side,
+        workload: Workload,
+        wal_root: Path,
+        spares: int,
+        whole: bool = False,
     ) -> Cluster:
-        """A cluster in the workload's starting state, with its pg_wal under `wal_root`."""
-        data, wal_dir = self._files / role, wal_root / f"{role}-wal"
+        """A cluster in the workload's starting state, with its pg_wal or `whole` in `wal_root`."""
+        data, wal_dir = (wal_root if whole else self._files) / role, wal_root / f"{role}-wal"
         if wal_dir.exists() and describe(wal_root).disk_is_memory:
             shutil.rmtree(wal_dir)  # on tmpfs, stores to a mapping may leave a file's time as it is
         snapshot.restore(self.template(workload), data, wal_dir, spares)

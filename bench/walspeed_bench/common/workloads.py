@@ -7,9 +7,12 @@ from psycopg import sql
 
 from walspeed_harness.cluster import Cluster
 
+from . import sysbench
+
 TPCB_SCALE = 20
 COPY_ROWS = 1_000_000
 WIDE_ROW_BYTES = 8000
+BATCH_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Workload:
     # Makes a run a fixed amount of work, not of time: transactions in all, given --seconds.
     transactions: Callable[[int], int] | None = None
     warm_up_sql: tuple[str, ...] = ()
+    sysbench_test: str | None = None  # runs instead of pgbench
 
 
 def _prepare_inserts(cluster: Cluster) -> None:
@@ -61,6 +65,21 @@ def _rows(name: str, row_bytes: int, wal_mb_per_s: int) -> Workload:
     return Workload(name, prepare, insert, 50, wal_mb_per_s, warm_up_sql=warm_up)
 
 
+def _prepare_batches(cluster: Cluster) -> None:
+    cluster.sql("CREATE TABLE sized (payload text STORAGE PLAIN)")
+    # Otherwise a reader of the first segment would fetch what was written before the run.
+    cluster.sql("SELECT pg_switch_wal()")
+
+
+def _oltp(test: str) -> Workload:
+    # The first change to a page after a checkpoint logs its image. A short run would be little
+    # else, so this changes every page of the tables and of their indexes beforehand.
+    touch = "UPDATE sbtest{} SET k = k + 1 WHERE id % 25 = 0"
+    warm_up = tuple(touch.format(number + 1) for number in range(sysbench.TABLES))
+    # The tests have one name, and so share one template.
+    return Workload("oltp", sysbench.prepare, None, 50, 16, None, warm_up, test)
+
+
 INSERTS = Workload(
     "inserts",
     _prepare_inserts,
@@ -82,8 +101,28 @@ GROWTH = Workload(
 )
 ROWS_24 = _rows("rows24", 24, wal_mb_per_s=16)
 ROWS_328 = _rows("rows328", 328, wal_mb_per_s=48)
+ROWS_2K = _rows("rows2k", 2000, wal_mb_per_s=32)
 ROWS_8K = _rows("rows8k", WIDE_ROW_BYTES, wal_mb_per_s=384)
 LONG_GROWTH = replace(GROWTH, transactions=lambda seconds: 2048 * 8 * seconds)
+OLTP_WRITE_ONLY = _oltp("oltp_write_only")
+OLTP_INSERT = _oltp("oltp_insert")
+BATCHES = Workload(
+    "batches",
+    _prepare_batches,
+    f"INSERT INTO sized SELECT repeat('x', 1000) FROM generate_series(1, {BATCH_ROWS})",
+    warm_up_transactions=0,
+    wal_mb_per_s=32,
+    transactions=lambda seconds: 232 * seconds,  # 232 make 30 MB of WAL, or almost two segments
+)
+# Messages need no warm-up, since they change no page.
+FIRST_COMMITS = Workload(
+    "messages",
+    lambda _: None,
+    "SELECT pg_logical_emit_message(true, '', 'x')",
+    warm_up_transactions=0,
+    wal_mb_per_s=0,
+    transactions=lambda _: 200,
+)
 COPY = Workload(
     "copy",
     _prepare_copy,
