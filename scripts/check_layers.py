@@ -47,6 +47,9 @@ REPLAY = {
 # The rest of replay/ is on top of those.
 REPLAY["replay"] = set(REPLAY)
 
+# Any module may include these headers.
+COMMON = {"seams", "version"}
+
 # The simulator stands in for the hardware underneath the module that it is a part of.
 ALLOWED_CYCLE = ("os/pmem_sim", "os/pmem")
 
@@ -116,7 +119,7 @@ def find_uses(meson_dir: Path, src: Path) -> Uses:
                 uses[module_of(file, src), module_of(definer, src)].add(symbol)
         for name in _INCLUDE.findall(file.read_text("utf-8")):
             uses[module_of(file, src), module_of(src / name, src)].add(name)
-    return {pair: why for pair, why in uses.items() if pair[0] != pair[1] and "seams" not in pair}
+    return {pair: why for pair, why in uses.items() if pair[0] != pair[1] and not COMMON & {*pair}}
 
 
 def room_of(module: str, table: Mapping[str, set[str]]) -> str | None:

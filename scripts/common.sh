@@ -34,6 +34,9 @@ logged() {
 	}
 }
 
+# Prints walspeed's own version, such as 0.2.0.
+walspeed_version() { sed -nE 's/^#define WALSPEED_VERSION "(.*)"$/\1/p' "$root/src/version.h"; }
+
 # The release that the patches are written for, as sha256sum would list its archive.
 major=18
 pin=$root/patches/postgresql.sha256

@@ -49,6 +49,7 @@
 #include "walspeed/replay/writes/stale_files.h"
 #include "walspeed/seams.h"
 #include "walspeed/skip/skip.h"
+#include "walspeed/version.h"
 
 /* All of our shared memory, in the order in which it is set up. */
 static const WalspeedShmem *const shmem[] = {
@@ -135,6 +136,7 @@ walspeed_startup(const ControlFileData *control)
 {
 	if (IsBootstrapProcessingMode())
 		return;
+	ereport(IsPostmasterEnvironment ? LOG : NOTICE, errmsg("walspeed: version %s", WALSPEED_VERSION));
 	walspeed_stats_name_wait_events();
 	walspeed_pmem_sim_reset();
 	walspeed_ring_recover(control);

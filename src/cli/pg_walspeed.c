@@ -24,6 +24,7 @@
 #include "getopt_long.h"
 #include "walspeed/cli/probe/probe.h"
 #include "walspeed/cli/ring_commands.h"
+#include "walspeed/version.h"
 
 typedef struct Command
 {
@@ -164,7 +165,7 @@ main(int argc, char **argv)
 		}
 		if (strcmp(argv[i], "--version") == 0 || strcmp(argv[i], "-V") == 0)
 		{
-			puts("pg_walspeed (PostgreSQL) " PG_VERSION);
+			puts("pg_walspeed (PostgreSQL) " PG_VERSION " (walspeed " WALSPEED_VERSION ")");
 			return 0;
 		}
 	}

@@ -15,6 +15,7 @@
 #include "utils/guc_tables.h"
 #include "walspeed/core/faults.h"
 #include "walspeed/core/settings.h"
+#include "walspeed/version.h"
 
 #define PREFIX "walspeed."
 
@@ -34,6 +35,8 @@ bool		walspeed_pmem_emulation = false;
 bool		walspeed_replay_enabled = true;
 int			walspeed_replay_reads = WALSPEED_REPLAY_READS_AUTO;
 int			walspeed_restore_ahead = 0;
+
+static char *version;
 
 static const struct config_enum_entry engine_options[] = {
 	{"auto", WALSPEED_ENGINE_AUTO, false},
@@ -188,6 +191,12 @@ walspeed_settings_define(void)
 							&walspeed_restore_ahead,
 							0, 0, WALSPEED_MAX_RESTORE_AHEAD,
 							PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomStringVariable("walspeed.version",
+							   "Shows the version of walspeed.",
+							   "It cannot be set.",
+							   &version,
+							   WALSPEED_VERSION,
+							   PGC_INTERNAL, GUC_NOT_IN_SAMPLE | GUC_DISALLOW_IN_FILE, NULL, NULL, NULL);
 	walspeed_faults_define_settings();
 
 	foreach_ptr(GivenSetting, setting, given)
