@@ -64,6 +64,7 @@ backend_sources += walspeed_common_sources + files(
   'core/settings.c',
   'core/shmem.c',
   'core/stats.c',
+  'core/wal_io.c',
   'os/batch_write.c',
   'os/cpu.c',
   'os/futex.c',

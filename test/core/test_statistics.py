@@ -5,6 +5,7 @@ import pytest
 from support.servers import (
     BUFFERED,
     DIRECT,
+    INSERT,
     KEEP_WAL,
     MB,
     QUIET,
@@ -18,6 +19,7 @@ from support.servers import (
 )
 from support.wal import Wal, emit, parse_lsn
 
+DIRECT_FDATASYNC = DIRECT | {"wal_sync_method": "fdatasync"}
 OTHER_CLIENTS = "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
 
 
@@ -49,7 +51,9 @@ def assert_pg_stat_io_agrees(server, fsyncs_a_write):
 
 
 @pytest.mark.parametrize(
-    ("path", "fsyncs_a_write"), [(BUFFERED, 1), (DIRECT, 0)], ids=["fdatasync", "open_datasync"]
+    ("path", "fsyncs_a_write"),
+    [({}, 1), (BUFFERED, 1), (DIRECT, 0), ({"fsync": False}, 0)],
+    ids=["default", "fdatasync", "open_datasync", "no fsync"],
 )
 def test_pg_stat_io_agrees_with_the_counters(make_server, path, fsyncs_a_write):
     server = make_server(QUIET | path | {"wal_buffers": "256kB"})
@@ -67,18 +71,52 @@ def test_pg_stat_io_agrees_while_pages_are_zeroed_ahead(make_slow_server):
     assert_pg_stat_io_agrees(server, fsyncs_a_write=0)
 
 
-def test_wait_events_name_the_write_the_flush_and_the_wait_for_another(make_server, make_simdisk):
-    disk = make_simdisk(size="64M", write_us=3000, flush_us=3000)
-    server = make_server(DIRECT | {"wal_sync_method": "fdatasync"}, disk=disk)
-    unseen = {("IO", "WalWrite"), ("IO", "WalSync"), ("Extension", "WalspeedFlush")}
-    query = "SELECT wait_event_type, wait_event FROM pg_stat_activity WHERE query ^@ 'INSERT'"
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("disk-block", {}),
+        ("disk-block", DIRECT_FDATASYNC),
+        ("ring-block", DIRECT_FDATASYNC),
+        pytest.param("disk-block", BUFFERED, marks=pytest.mark.long),
+        pytest.param("mapped-msync", {}, marks=pytest.mark.long),
+        pytest.param("stock-block", {}, marks=pytest.mark.long),
+    ],
+)
+def test_a_slow_disk_shows_in_the_time_of_fsyncs(make_engine_server, make_simdisk, name, settings):
+    """With no cache to flush, a direct write leaves its fdatasync nothing to wait for."""
+    disk = make_simdisk(size="96M", cache="none", write_us=5000)
+    if name == "ring-block":
+        settings = settings | {"walspeed.ring_directory": disk.path / "rings"}
+    server = make_engine_server(name, QUIET | settings | {"track_wal_io_timing": True}, disk=disk)
+    with server.connect() as connection:
+        for _ in range(20):
+            connection.execute(INSERT)
+        connection.execute("SELECT pg_stat_force_next_flush()")
+        [(fsyncs, fsync_ms)] = connection.execute(
+            "SELECT fsyncs, fsync_time FROM pg_stat_get_backend_io(pg_backend_pid()) "
+            "WHERE object = 'wal' AND context = 'normal'"
+        )
+    assert fsyncs >= 10  # the WAL writer may have made a few
+    assert fsync_ms >= 4 * fsyncs  # the disk is never faster than 5 ms
+
+
+@pytest.mark.parametrize(
+    ("path", "event", "other"),
+    [(DIRECT_FDATASYNC, "WalSync", "WalWrite"), (DIRECT, "WalWrite", "WalSync")],
+    ids=["fdatasync", "open_datasync"],
+)
+def test_the_wait_for_the_disk_has_stocks_event(make_slow_server, path, event, other):
+    server = make_slow_server(path)
+    query = "SELECT wait_event FROM pg_stat_activity WHERE query ^@ 'INSERT'"
+    seen = set()
 
     def all_seen():
-        unseen.difference_update(server.sql(query))
-        return not unseen
+        seen.update(name for (name,) in server.sql(query))
+        return {event, "WalspeedFlush"} <= seen
 
     with committing(server):
         wait_until(all_seen, "each wait event is seen")
+    assert other not in seen
     assert server.sql("SELECT type FROM pg_wait_events WHERE name = 'WalspeedFlush'") == [
         ("Extension",)
     ]

@@ -18,7 +18,6 @@
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 #include "common/file_utils.h"
-#include "pgstat.h"
 #include "storage/fd.h"
 #include "walspeed/commit/disk/writer.h"
 #include "walspeed/commit/lsn.h"
@@ -28,6 +27,7 @@
 #include "walspeed/core/faults.h"
 #include "walspeed/core/injection.h"
 #include "walspeed/core/stats.h"
+#include "walspeed/core/wal_io.h"
 #include "walspeed/os/clock.h"
 
 /* The segment that this process wrote last. */
@@ -57,17 +57,12 @@ fail(const char *action)
 static void
 flush_file(WalspeedSync sync)
 {
-	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
-
 	/*
 	 * Never retried: the kernel may have dropped the data, and would report
 	 * success.
 	 */
-	pgstat_report_wait_start(WAIT_EVENT_WAL_SYNC);
 	if (walspeed_sync_flush(sync, file.fd) != 0)
 		fail(walspeed_sync_name(sync));
-	pgstat_report_wait_end();
-	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_FSYNC, start, 1, 0);
 }
 
 /*
@@ -176,6 +171,7 @@ walspeed_writer_write(const WalspeedWrite *write)
 	int			count = gather(write, iov);
 	off_t		offset = XLogSegmentOffset(write->from, wal_segment_size);
 	int64		began_ns;
+	WalspeedWalIo io;
 
 	Assert(count <= lengthof(pieces));
 	Assert(write->from / wal_segment_size == (write->upto - 1) / wal_segment_size);
@@ -184,28 +180,27 @@ walspeed_writer_write(const WalspeedWrite *write)
 	open_file(write);
 	walspeed_method_begin_write();
 	began_ns = walspeed_now_ns();
+	io = walspeed_wal_io_begin(write->method);
 
 	while (count > 0)
 	{
-		instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
 		ssize_t		written;
 
 		errno = ENOSPC;			/* if nothing is written and no reason given */
-		pgstat_report_wait_start(WAIT_EVENT_WAL_WRITE);
 		written = pg_pwritev(file.fd, iov, count, offset);
-		pgstat_report_wait_end();
 		if (written <= 0 && errno == EINTR)
 			continue;
 		if (written <= 0)
 			fail("write to");
 
-		pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_WRITE, start, 1, written);
 		offset += written;
 		count = compute_remaining_iovec(iov, iov, count, written);
 	}
 
+	walspeed_wal_io_written(&io, write->upto - write->from);
 	if (walspeed_sync_is_separate(file.sync))
 		flush_file(file.sync);
+	walspeed_wal_io_end(&io);
 	walspeed_method_end_write();
 	walspeed_count_write(began_ns, write->upto - write->from);
 }

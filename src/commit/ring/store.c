@@ -34,6 +34,7 @@
 #include "walspeed/core/faults.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
+#include "walspeed/core/wal_io.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/file.h"
 
@@ -311,34 +312,27 @@ write_to_memory(uint64 offset, uint32 size)
 		walspeed_pmem_copy(mapping, address, staged, size);
 	if (!WALSPEED_FAULT(NO_STORE_FENCE))
 		walspeed_pmem_store_fence();
-	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_WRITE, start, 1, size);
-	pgstat_count_io_op(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_FSYNC, 1, 0);
+	pgstat_count_io_op(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_WRITE, 1, size);
+	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_FSYNC, start, 1, 0);
 }
 
 static void
 write_to_disk(uint64 offset, uint32 size)
 {
 	int			fd = walspeed_ring_store_fd();
-	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
+	WalspeedWalIo io = walspeed_wal_io_begin(ring_method);
 
-	pgstat_report_wait_start(WAIT_EVENT_WAL_WRITE);
 	if (!walspeed_write_all(fd, staged, size, offset, false))
 		fail("write to", offset);
-	pgstat_report_wait_end();
-	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_WRITE, start, 1, size);
-	if (!walspeed_sync_is_separate(ring_method.sync))
-		return;
+	walspeed_wal_io_written(&io, size);
 
 	/*
 	 * Never retried: the kernel may have dropped the data, and would report
 	 * success.
 	 */
-	start = pgstat_prepare_io_time(track_wal_io_timing);
-	pgstat_report_wait_start(WAIT_EVENT_WAL_SYNC);
-	if (walspeed_sync_flush(ring_method.sync, fd) != 0)
+	if (walspeed_sync_is_separate(ring_method.sync) && walspeed_sync_flush(ring_method.sync, fd) != 0)
 		fail(walspeed_sync_name(ring_method.sync), offset);
-	pgstat_report_wait_end();
-	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_FSYNC, start, 1, 0);
+	walspeed_wal_io_end(&io);
 }
 
 char *
