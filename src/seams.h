@@ -40,6 +40,11 @@ extern void walspeed_shmem_init(void);
 extern void walspeed_startup(const ControlFileData *control);
 extern void walspeed_logger_started(void);
 
+/* core/commit_waits.c */
+extern void walspeed_commit_wait_end(int64 began_ns);
+extern int64 walspeed_standby_wait_begin(void);
+extern void walspeed_standby_wait_end(int64 began_ns);
+
 /* core/helpers.c */
 struct BackgroundWorker;
 struct RegisteredBgWorker;
@@ -60,6 +65,7 @@ extern void walspeed_engine_arm(TimeLineID tli);
 extern void walspeed_engine_disarm(void);
 extern bool walspeed_engine_armed(void);
 extern char *walspeed_engine_insert_ptr(XLogRecPtr ptr);
+extern int64 walspeed_engine_time_flush(void);
 extern void walspeed_engine_flush(XLogRecPtr upto);
 extern void walspeed_engine_write(XLogRecPtr upto);
 extern bool walspeed_engine_background(XLogRecPtr upto);

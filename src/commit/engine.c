@@ -45,6 +45,7 @@
 #include "storage/procarray.h"
 #include "utils/pgstat_internal.h"
 #include "walspeed/commit/engine.h"
+#include "walspeed/commit/medium.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/commit_waits.h"
 #include "walspeed/core/helpers.h"
@@ -219,6 +220,18 @@ walspeed_engine_is_committing(void)
 	return (MyProc->delayChkptFlags & DELAY_CHKPT_START) != 0;
 }
 
+/*
+ * XLogFlush() calls this before it flushes, under the stock engine too. Returns
+ * the time for walspeed_commit_wait_end(), or 0 if this flush is not timed.
+ */
+int64
+walspeed_engine_time_flush(void)
+{
+	if (!walspeed_engine_is_committing())
+		return 0;
+	return walspeed_commit_wait_begin(walspeed_medium != WALSPEED_MEDIUM_BLOCK && walspeed_engine_armed());
+}
+
 /* The operator's commit_delay in microseconds, on stock's conditions. */
 int
 walspeed_engine_commit_delay(void)
@@ -238,7 +251,6 @@ void
 walspeed_engine_flush(XLogRecPtr upto)
 {
 	bool		is_commit = walspeed_engine_is_committing();
-	int64		began_ns = walspeed_commit_wait_begin();
 	XLogRecPtr	ready;
 
 	Assert(CritSectionCount > 0);
@@ -249,8 +261,6 @@ walspeed_engine_flush(XLogRecPtr upto)
 	ready = walspeed_xlog_wait_insertions(upto);
 	walspeed_engine->flush(Min(upto, ready), ready);
 	walspeed_helper_rouse(WALSPEED_WORKER);
-	if (is_commit)
-		walspeed_commit_wait_end(began_ns);
 	Assert(walspeed_xlog_flushed() >= Min(upto, ready));
 }
 

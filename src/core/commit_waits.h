@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * commit_waits.h
- *	  How long commits wait for their flush.
+ *	  How long commits wait for their flush, and for a synchronous standby.
  *
  *-------------------------------------------------------------------------
  */
@@ -18,14 +18,18 @@ typedef struct WalspeedCommitWaits
 
 extern const WalspeedShmem walspeed_commit_waits_shmem;
 
-/* Around a commit's flush. The second takes what the first returned. */
-extern int64 walspeed_commit_wait_begin(void);
-extern void walspeed_commit_wait_end(int64 began_ns);
+/*
+ * Before a commit's flush. The result is for walspeed_commit_wait_end(), and is
+ * 0 if this commit is not timed. "brief" says that a flush takes so little time
+ * that reading the clock would add to it.
+ */
+extern int64 walspeed_commit_wait_begin(bool brief);
 
 /*
- * Running totals of the waits that other processes have finished, for skip/.
- * The two are not read at one instant.
+ * Running totals of the timed waits that all processes, or all but this one,
+ * have finished. No reset lowers them. The two are not read at one instant.
  */
+extern WalspeedCommitWaits walspeed_commit_waits_of_all(void);
 extern WalspeedCommitWaits walspeed_commit_waits_of_others(void);
 
 #endif							/* WALSPEED_COMMIT_WAITS_H */

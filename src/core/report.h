@@ -12,7 +12,7 @@
 #include "port/atomics.h"
 #include "storage/spin.h"
 
-#define WALSPEED_MAX_COUNTERS 80
+#define WALSPEED_MAX_COUNTERS 128
 #define WALSPEED_ERROR_LENGTH 512
 
 typedef struct WalspeedReading

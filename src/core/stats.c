@@ -12,8 +12,13 @@
 
 #include "port/pg_bitutils.h"
 #include "utils/wait_event.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/os/clock.h"
+
+/* A recent report is reset once the other covers this much time and work. */
+#define RECENT_NS (5 * 60 * NS_PER_S)
+#define RECENT_COMMITS 1000
 
 StaticAssertDecl(WALSPEED_NUM_COUNTERS <= WALSPEED_MAX_COUNTERS, "a report must hold every counter");
 
@@ -51,6 +56,8 @@ const char *const walspeed_counter_names[WALSPEED_NUM_PLAIN_COUNTERS] = {
 	[WALSPEED_RING_STALLS] = "ring_stalls",
 	[WALSPEED_STALLS] = "stalls",
 	[WALSPEED_STALL_TIME_US] = "stall_time_us",
+	[WALSPEED_TIMED_COMMITS] = "timed_commits",
+	[WALSPEED_STANDBY_WAITS] = "standby_waits",
 };
 
 static void
@@ -58,6 +65,10 @@ init_shmem(void *memory)
 {
 	walspeed_stats = memory;
 	walspeed_report_init(&walspeed_stats->report, walspeed_stats->counters, WALSPEED_NUM_COUNTERS);
+	for (int i = 0; i < lengthof(walspeed_stats->recent); i++)
+		walspeed_report_init(&walspeed_stats->recent[i], walspeed_stats->counters, WALSPEED_NUM_COUNTERS);
+	pg_atomic_init_u64(&walspeed_stats->turned_at_ns, walspeed_now_ns());
+	pg_atomic_init_u64(&walspeed_stats->turned_at_commits, 0);
 	pg_atomic_init_u64(&walspeed_stats->grouped_commits, 0);
 	pg_atomic_init_u64(&walspeed_stats->max_in_flight, 0);
 	pg_atomic_init_u64(&walspeed_stats->write_latency_us, 0);
@@ -86,7 +97,50 @@ walspeed_stats_reset(void)
 {
 	walspeed_count_group();
 	walspeed_report_reset(&walspeed_stats->report);
+	for (int i = 0; i < lengthof(walspeed_stats->recent); i++)
+		walspeed_report_reset(&walspeed_stats->recent[i]);
 	pg_atomic_write_u64(&walspeed_stats->max_in_flight, 0);
+}
+
+/* Reads the recent report that was reset the longer ago, and returns it. */
+static WalspeedReport *
+read_older(WalspeedReading *reading)
+{
+	WalspeedReading other;
+
+	walspeed_report_read(&walspeed_stats->recent[0], reading);
+	walspeed_report_read(&walspeed_stats->recent[1], &other);
+	if (reading->reset_at <= other.reset_at)
+		return &walspeed_stats->recent[0];
+	*reading = other;
+	return &walspeed_stats->recent[1];
+}
+
+void
+walspeed_stats_read_recent(WalspeedReading *reading)
+{
+	(void) read_older(reading);
+}
+
+/*
+ * The count of commits keeps a quiet server from forgetting the little that it
+ * has measured.
+ */
+void
+walspeed_stats_age(int64 now_ns)
+{
+	uint64		turned_at_ns = pg_atomic_read_u64(&walspeed_stats->turned_at_ns);
+	uint64		commits;
+	WalspeedReading reading;
+
+	if (now_ns - (int64) turned_at_ns < RECENT_NS && !WALSPEED_INJECTED("minutes-pass"))
+		return;
+	commits = pg_atomic_read_u64(walspeed_counter(WALSPEED_TIMED_COMMITS));
+	if (commits < pg_atomic_read_u64(&walspeed_stats->turned_at_commits) + RECENT_COMMITS ||
+		!pg_atomic_compare_exchange_u64(&walspeed_stats->turned_at_ns, &turned_at_ns, now_ns))
+		return;
+	pg_atomic_write_u64(&walspeed_stats->turned_at_commits, commits);
+	walspeed_report_reset(read_older(&reading));
 }
 
 static void
@@ -95,6 +149,12 @@ count_in_histogram(WalspeedCounter first, int buckets, uint64 value)
 	int			bucket = pg_ceil_log2_64(value);
 
 	walspeed_count(first + Min(bucket, buckets - 1), 1);
+}
+
+void
+walspeed_count_latency(WalspeedCounter histogram, int64 ns)
+{
+	count_in_histogram(histogram, WALSPEED_LATENCY_BUCKETS, (ns + NS_PER_US - 1) / NS_PER_US);
 }
 
 /*
@@ -115,11 +175,12 @@ walspeed_count_group(void)
 void
 walspeed_count_write(int64 began_ns, uint64 bytes)
 {
-	int64		latency_us = (walspeed_now_ns() - began_ns + NS_PER_US - 1) / NS_PER_US;
+	int64		latency_ns = walspeed_now_ns() - began_ns;
 
 	walspeed_count(WALSPEED_WRITES, 1);
 	walspeed_count(WALSPEED_WRITE_BYTES, bytes);
-	count_in_histogram(WALSPEED_FLUSH_LATENCIES, WALSPEED_LATENCY_BUCKETS, latency_us);
+	walspeed_count(WALSPEED_WRITE_NS, latency_ns);
+	walspeed_count_latency(WALSPEED_FLUSH_LATENCIES, latency_ns);
 }
 
 void

@@ -44,12 +44,23 @@ typedef enum WalspeedCounter
 	WALSPEED_RING_STALLS,
 	WALSPEED_STALLS,
 	WALSPEED_STALL_TIME_US,
+	WALSPEED_TIMED_COMMITS,
+	WALSPEED_STANDBY_WAITS,
 	WALSPEED_NUM_PLAIN_COUNTERS,
 
+	/* Totals that the view shows in microseconds */
+	WALSPEED_WRITE_NS = WALSPEED_NUM_PLAIN_COUNTERS,
+	WALSPEED_COMMIT_WAIT_NS,
+	WALSPEED_STANDBY_WAIT_NS,
+
+	/* Timed commits during whose wait that of another ended */
+	WALSPEED_CONCURRENT_COMMITS,
+
 	/* The first buckets of the histograms */
-	WALSPEED_GROUP_SIZES = WALSPEED_NUM_PLAIN_COUNTERS,
+	WALSPEED_GROUP_SIZES,
 	WALSPEED_FLUSH_LATENCIES = WALSPEED_GROUP_SIZES + WALSPEED_GROUP_BUCKETS,
-	WALSPEED_NUM_COUNTERS = WALSPEED_FLUSH_LATENCIES + WALSPEED_LATENCY_BUCKETS,
+	WALSPEED_COMMIT_WAITS = WALSPEED_FLUSH_LATENCIES + WALSPEED_LATENCY_BUCKETS,
+	WALSPEED_NUM_COUNTERS = WALSPEED_COMMIT_WAITS + WALSPEED_LATENCY_BUCKETS,
 } WalspeedCounter;
 
 typedef struct WalspeedStats
@@ -59,6 +70,11 @@ typedef struct WalspeedStats
 	pg_atomic_uint64 max_in_flight;
 	pg_atomic_uint64 write_latency_us;
 	WalspeedReport report;
+
+	/* Reset in turn, so that one always covers the latest commits. */
+	WalspeedReport recent[2];
+	pg_atomic_uint64 turned_at_ns;
+	pg_atomic_uint64 turned_at_commits;
 
 	/* Set before recovery, hence before any engine waits. */
 	uint32		wait_flush;		/* for another process's write */
@@ -75,6 +91,12 @@ extern const WalspeedShmem walspeed_stats_shmem;
 extern void walspeed_stats_name_wait_events(void);
 extern void walspeed_stats_reset(void);
 
+/*
+ * What has happened lately: on a busy server, in the last five to ten minutes.
+ * It never reaches back past a reset.
+ */
+extern void walspeed_stats_read_recent(WalspeedReading *reading);
+
 /* The rest is safe in a critical section. */
 
 /*
@@ -85,6 +107,12 @@ extern void walspeed_count_group(void);
 
 /* A write that began at that time is durable. */
 extern void walspeed_count_write(int64 began_ns, uint64 bytes);
+
+/* Adds to the histogram of times that begins with that counter. */
+extern void walspeed_count_latency(WalspeedCounter histogram, int64 ns);
+
+/* A timed commit calls this, to let "lately" move on. */
+extern void walspeed_stats_age(int64 now_ns);
 
 /* Around work that holds WAL up because the worker has not done it. May nest. */
 extern void walspeed_stall_begin(void);

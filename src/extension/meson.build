@@ -6,5 +6,6 @@ contrib_targets += shared_module('walspeed',
 install_data(
   'walspeed.control',
   'walspeed--1.0.sql',
+  'walspeed--1.0--1.1.sql',
   kwargs: contrib_data_args,
 )

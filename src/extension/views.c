@@ -12,13 +12,18 @@
 
 #include "access/htup_details.h"
 #include "access/xlog.h"
+#include "catalog/pg_proc.h"
 #include "common/string.h"
 #include "executor/spi.h"
 #include "funcapi.h"
+#include "miscadmin.h"
 #include "replication/walreceiver.h"
+#include "utils/acl.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/pg_lsn.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 #include "walspeed/commit/choice.h"
 #include "walspeed/commit/engine.h"
@@ -26,6 +31,7 @@
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
+#include "walspeed/os/clock.h"
 #include "walspeed/replay/state.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/skip/skip.h"
@@ -33,6 +39,7 @@
 PG_MODULE_MAGIC_EXT(.name = "walspeed",.version = PG_VERSION);
 
 PG_FUNCTION_INFO_V1(pg_stat_get_walspeed);
+PG_FUNCTION_INFO_V1(pg_stat_get_walspeed_1_1);
 PG_FUNCTION_INFO_V1(pg_stat_get_walspeed_replay);
 PG_FUNCTION_INFO_V1(pg_stat_reset_walspeed);
 PG_FUNCTION_INFO_V1(pg_stat_reset_walspeed_replay);
@@ -82,6 +89,12 @@ static void
 set_message(Row *row, const char *name, const char *message)
 {
 	set_column(row, name, TEXTOID, CStringGetTextDatum(pg_clean_ascii(message, 0)));
+}
+
+static void
+set_microseconds(Row *row, const char *name, uint64 ns)
+{
+	set_column(row, name, INT8OID, Int64GetDatum(ns / NS_PER_US));
 }
 
 static void
@@ -180,8 +193,30 @@ pg_stat_get_walspeed(PG_FUNCTION_ARGS)
 	set_reading(&row, &reading, walspeed_counter_names, WALSPEED_NUM_PLAIN_COUNTERS);
 	set_histogram(&row, "group_sizes", &reading.counts[WALSPEED_GROUP_SIZES], WALSPEED_GROUP_BUCKETS);
 	set_histogram(&row, "flush_latency_us", &reading.counts[WALSPEED_FLUSH_LATENCIES], WALSPEED_LATENCY_BUCKETS);
+	set_histogram(&row, "commit_wait_us", &reading.counts[WALSPEED_COMMIT_WAITS], WALSPEED_LATENCY_BUCKETS);
+	set_microseconds(&row, "write_time_us", reading.counts[WALSPEED_WRITE_NS]);
+	set_microseconds(&row, "commit_wait_time_us", reading.counts[WALSPEED_COMMIT_WAIT_NS]);
+	set_microseconds(&row, "standby_wait_time_us", reading.counts[WALSPEED_STANDBY_WAIT_NS]);
 
 	PG_RETURN_DATUM(row_datum(&row));
+}
+
+/*
+ * The columns that version 1.1 added, for whoever may read the others. The
+ * update script says why the privilege is checked here.
+ */
+Datum
+pg_stat_get_walspeed_1_1(PG_FUNCTION_ARGS)
+{
+	const char *name = "pg_stat_get_walspeed";
+	Oid			function = GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
+										   PointerGetDatum(buildoidvector(NULL, 0)),
+										   ObjectIdGetDatum(get_func_namespace(fcinfo->flinfo->fn_oid)));
+	AclResult	result = object_aclcheck(ProcedureRelationId, function, GetUserId(), ACL_EXECUTE);
+
+	if (result != ACLCHECK_OK)
+		aclcheck_error(result, OBJECT_FUNCTION, name);
+	return pg_stat_get_walspeed(fcinfo);
 }
 
 Datum

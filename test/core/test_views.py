@@ -19,6 +19,7 @@ from support.servers import (
     commit,
     counting,
     engine,
+    make_synchronous,
     restart,
     wait_for_replay,
     wait_until,
@@ -68,7 +69,7 @@ def test_view_has_one_row_that_counts_commits(make_server):
 def test_monitors_read_and_only_superusers_reset(make_server):
     server = make_server()
     server.sql("CREATE ROLE monitor IN ROLE pg_monitor; CREATE ROLE plain")
-    functions = ["pg_stat_get_walspeed()", "pg_stat_get_walspeed_replay()"]
+    functions = [f"pg_stat_get_walspeed{suffix}()" for suffix in ["", "_1_1", "_replay"]]
     with server.connect() as connection:
         for role, allowed, refused in [
             ("monitor", VIEWS, RESETS),
@@ -152,6 +153,37 @@ def test_histograms_show_a_slow_disk_and_the_groups_that_form_on_it(make_server,
     latencies = histogram(server, "flush_latency_us")
     assert not any(latencies.get(1 << power) for power in range(12))  # the disk is never so fast
     assert p99 in latencies
+
+
+@pytest.mark.parametrize("name", ["disk", "stock"])
+def test_every_commit_on_a_disk_is_timed(make_slow_server, name):
+    server = make_slow_server({"walspeed.engine": name, "wal_writer_delay": "10s"})
+    server.sql("SELECT pg_stat_reset_walspeed()")
+    commits = commit(server, clients=1, each=20)
+    commit(server, "SELECT 1", clients=1, each=20)
+    row = engine(server)
+    assert row["timed_commits"] == sum(histogram(server, "commit_wait_us").values()) == commits
+    # The disk is never faster than 3 ms, but another process may have begun a commit's write.
+    assert row["commit_wait_time_us"] >= 1500 * commits
+    assert row["write_time_us"] >= 3000 * (row["writes"] - 1)
+    assert row["standby_waits"] == row["standby_wait_time_us"] == 0
+
+
+def test_a_sample_of_the_commits_on_persistent_memory_is_timed(make_engine_server):
+    server = make_engine_server("mapped-emulated")
+    with counting(server) as moved:
+        commits = commit(server, clients=1, each=1000)
+    assert 0 < moved["timed_commits"] < commits / 4
+
+
+def test_the_wait_for_a_standby_is_timed_apart(make_server, make_standby):
+    primary = make_server({"synchronous_commit": "remote_apply"})
+    make_standby(primary, {"recovery_min_apply_delay": "200ms"})
+    make_synchronous(primary)
+    with counting(primary) as moved:
+        commit(primary, clients=1, each=3)
+    assert moved["standby_waits"] > 0
+    assert moved["standby_wait_time_us"] + moved["commit_wait_time_us"] >= 200_000
 
 
 @each_engine
