@@ -8,7 +8,7 @@ from rigs.datadir import parse_lsn
 from rigs.history import SEGMENT
 from rigs.replayer import children, totals
 from support.modes import ASYNC, DIRECT, HINT, OFF, Mode, long
-from support.servers import alter_system, wait_until
+from support.servers import alter_system, assert_come_to_agree, wait_until
 from support.views import replay_view
 
 STATE = {"replay", "active", "read_method", "depth", "depth_limit", "helpers"}
@@ -40,6 +40,29 @@ def test_the_log_and_the_views_agree_with_the_wal(make_replayer, settings):
     assert prefetch["skip_fpw"] == sum(line.count(" FPW") for line in looked_ahead)
     assert prefetch["skip_init"] > 0
     assert prefetch["hit"] > 0
+
+
+@pytest.mark.parametrize("settings", [HINT, ASYNC], ids=["hint", "async"])
+def test_pg_stat_io_counts_redos_pages_as_stock_does(make_replayer, settings):
+    """Stock does not count the hits that its prefetcher finds, so that is off there."""
+    relations = """
+        SELECT hits, reads, extend_bytes FROM pg_stat_io
+        WHERE backend_type = 'startup' AND object = 'relation' AND context = 'normal'
+    """
+    roomy = {"shared_buffers": "128MB"}  # no page is evicted, so both miss the same ones
+    stock = make_replayer("accounts-no-images", "crash", build="stock")
+    stock.cluster.start(roomy | {"recovery_prefetch": False})
+    ours = make_replayer("accounts-no-images", "crash")
+    ours.cluster.start(roomy | settings)
+
+    [expected] = stock.cluster.sql(relations)
+    assert min(expected) > 0
+    assert ours.cluster.sql(relations) == [expected]
+
+    # The decoder reads some of it, and may report a little later.
+    wal = "SELECT sum(read_bytes) >= %s FROM pg_stat_io WHERE object = 'wal'"
+    size = ours.history.end - ours.history.start
+    assert_come_to_agree(lambda: (ours.cluster.scalar(wal, [size]), True))
 
 
 def test_no_page_that_wal_overwrites_is_read_ahead(make_replayer):

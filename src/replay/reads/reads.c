@@ -27,6 +27,7 @@
 #include "postgres.h"
 
 #include "access/xlogrecovery.h"
+#include "pgstat.h"
 #include "storage/smgr.h"
 #include "utils/memutils.h"
 #include "walspeed/core/faults.h"
@@ -65,6 +66,8 @@ hash_tag(const BufferTag *tag)
 #define SH_DECLARE
 #define SH_DEFINE
 #include "lib/simplehash.h"
+
+int64		walspeed_reads_unreported_hits;
 
 static struct coming_hash *coming;
 static int	outstanding;		/* reads started for records not yet applied */
@@ -227,6 +230,9 @@ start_read(WalspeedSlot *slot, const DecodedBkpBlock *block, Buffer *entry)
 		if (!walspeed_async_start(file, block->forknum, block->blkno, entry))
 			return false;
 		slot->async_reads++;
+
+		/* Redo will find this page in the pool, but it counts as read. */
+		walspeed_reads_unreported_hits--;
 		walspeed_replay_count(WALSPEED_REPLAY_ASYNC_READS, 1);
 		walspeed_reads_buffer_taken();
 	}
@@ -392,8 +398,8 @@ walspeed_reads_retire(WalspeedSlot *slot)
 }
 
 /*
- * Brings pg_stat_recovery_prefetch up to date. "wal_distance" is the length
- * of the window in bytes.
+ * Brings pg_stat_recovery_prefetch and the hits of pg_stat_io up to date.
+ * "wal_distance" is the length of the window in bytes.
  */
 void
 walspeed_reads_report(int wal_distance)
@@ -403,4 +409,10 @@ walspeed_reads_report(int wal_distance)
 	unreported.io_depth = outstanding;
 	walspeed_prefetch_stats_add(&unreported);
 	memset(&unreported, 0, sizeof(unreported));
+
+	if (walspeed_reads_unreported_hits > 0)
+	{
+		pgstat_count_io_op(IOOBJECT_RELATION, IOCONTEXT_NORMAL, IOOP_HIT, walspeed_reads_unreported_hits, 0);
+		walspeed_reads_unreported_hits = 0;
+	}
 }

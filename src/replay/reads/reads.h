@@ -11,6 +11,12 @@
 #include "walspeed/replay/reads/slot.h"
 #include "walspeed/replay/stats.h"
 
+/*
+ * The startup process's: the pages that redo has found by a guess, which
+ * PostgreSQL does not count in pg_stat_io.
+ */
+extern int64 walspeed_reads_unreported_hits;
+
 extern void walspeed_reads_begin(void);
 extern void walspeed_reads_end(void);
 

@@ -19,7 +19,9 @@
 
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
+#include "pgstat.h"
 #include "storage/fd.h"
+#include "utils/pgstat_internal.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/injection.h"
 #include "walspeed/core/settings.h"
@@ -86,10 +88,21 @@ walspeed_decoder_reset(void)
 static int
 read_page(XLogReaderState *state, XLogRecPtr page, int needed, XLogRecPtr record, char *dst)
 {
-	if (walspeed_wal_file_read(&file, page, dst))
-		return XLOG_BLCKSZ;
-	out_of_wal = true;
-	return XLREAD_FAIL;
+	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
+	bool		found;
+
+	pgstat_report_wait_start(WAIT_EVENT_WAL_READ);
+	found = walspeed_wal_file_read(&file, page, dst);
+	pgstat_report_wait_end();
+	if (!found)
+	{
+		out_of_wal = true;
+		return XLREAD_FAIL;
+	}
+
+	/* Each page is a read, as it is for the startup process. */
+	pgstat_count_io_op_time(IOOBJECT_WAL, IOCONTEXT_NORMAL, IOOP_READ, start, 1, XLOG_BLCKSZ);
+	return XLOG_BLCKSZ;
 }
 
 static void
@@ -322,5 +335,8 @@ walspeed_decoder_work(void)
 	walspeed_decoder->next_first = decoded;
 	pg_atomic_write_membarrier_u32(&walspeed_decoder->finished, number);
 	wake_consumer();
+
+	/* Nothing else reports our reads to pg_stat_io before we exit. */
+	pgstat_flush_io(true);
 	return 0;
 }

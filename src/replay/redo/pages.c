@@ -47,6 +47,7 @@ walspeed_redo_find(const RelFileLocator *file, ForkNumber fork, BlockNumber bloc
 	if (BufferIsValid(buffer) && ReadRecentBuffer(*file, fork, block, buffer))
 	{
 		walspeed_page_used(GetBufferDescriptor(buffer - 1), BM_MAX_USAGE_COUNT);
+		walspeed_reads_unreported_hits++;
 		if (mode == RBM_ZERO_AND_LOCK)
 			LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
 		else if (mode == RBM_ZERO_AND_CLEANUP_LOCK)
