@@ -1,5 +1,5 @@
 contrib_targets += shared_module('walspeed',
-  files('views.c'),
+  files('advice.c', 'diagnosis_policy.c', 'in_force.c', 'views.c'),
   kwargs: contrib_mod_args,
 )
 

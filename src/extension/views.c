@@ -6,6 +6,12 @@
  * Columns are matched by name, so that this library serves the SQL of every
  * earlier version of the extension.
  *
+ *	in_force.c			who writes WAL, and how
+ *	advice.c			the facts for pg_walspeed_advice
+ *	diagnosis_policy.c	what follows from them
+ *
+ * docs/monitoring.md describes the views.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -25,12 +31,12 @@
 #include "utils/pg_lsn.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
-#include "walspeed/commit/choice.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/medium.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
+#include "walspeed/extension/in_force.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/replay/state.h"
 #include "walspeed/replay/stats.h"
@@ -125,22 +131,17 @@ set_reading(Row *row, const WalspeedReading *reading, const char *const *names, 
 static void
 set_engine(Row *row)
 {
-	bool		in_force = walspeed_engine != NULL && !walspeed_engine_has_declined();
-	uint32		block_size;
-	WalspeedMethod method;
+	WalspeedInForce in_force = walspeed_in_force();
 
-	set_column(row, "engine", TEXTOID, CStringGetTextDatum(in_force ? walspeed_engine->name : "stock"));
-	set_message(row, "engine_reason", walspeed_engine_has_declined() ?
-				psprintf("engine %s could not take over; the server's log says why", walspeed_engine->name) :
-				walspeed_choice_reason());
-	if (!in_force)
+	set_column(row, "engine", TEXTOID, CStringGetTextDatum(in_force.name));
+	set_message(row, "engine_reason", in_force.reason);
+	if (in_force.engine == NULL)
 		return;
 
-	method = walspeed_engine->method(&block_size);
 	set_column(row, "medium", TEXTOID, CStringGetTextDatum(walspeed_medium_name()));
-	set_column(row, "sync_method", TEXTOID, CStringGetTextDatum(walspeed_sync_name(method.sync)));
-	set_column(row, "direct_io", BOOLOID, BoolGetDatum(method.direct));
-	set_column(row, "block_size", INT4OID, Int32GetDatum(block_size));
+	set_column(row, "sync_method", TEXTOID, CStringGetTextDatum(walspeed_sync_name(in_force.method.sync)));
+	set_column(row, "direct_io", BOOLOID, BoolGetDatum(in_force.method.direct));
+	set_column(row, "block_size", INT4OID, Int32GetDatum(in_force.block_size));
 	set_column(row, "worker_running", BOOLOID, BoolGetDatum(walspeed_helpers_running(WALSPEED_WORKER) > 0));
 }
 

@@ -30,3 +30,14 @@ CREATE OR REPLACE VIEW pg_stat_walspeed_histogram AS
                          ('flush_latency_us', s.flush_latency_us),
                          ('commit_wait_us', s.commit_wait_us)) h (histogram, counts),
          pg_catalog.unnest(h.counts) WITH ORDINALITY b (count, n);
+
+CREATE FUNCTION pg_get_walspeed_advice(OUT topic text, OUT finding text, OUT advice text)
+RETURNS SETOF record
+AS 'MODULE_PATHNAME'
+LANGUAGE C VOLATILE PARALLEL RESTRICTED ROWS 5;
+
+CREATE VIEW pg_walspeed_advice AS SELECT * FROM pg_get_walspeed_advice();
+
+REVOKE ALL ON FUNCTION pg_get_walspeed_advice() FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION pg_get_walspeed_advice() TO pg_read_all_stats;
+GRANT SELECT ON pg_walspeed_advice TO pg_read_all_stats;

@@ -28,6 +28,7 @@ from support.views import replay_view
 from support.wal import emit, parse_lsn
 
 VIEWS = ["pg_stat_walspeed", "pg_stat_walspeed_histogram", "pg_stat_walspeed_replay"]
+VIEWS += ["pg_walspeed_advice"]
 RESETS = ["pg_stat_reset_walspeed()", "pg_stat_reset_walspeed_replay()"]
 each_engine = engines(
     "disk-block", "mapped-emulated", "ring-block", long=["mapped-msync", "ring-emulated"]
@@ -70,6 +71,7 @@ def test_monitors_read_and_only_superusers_reset(make_server):
     server = make_server()
     server.sql("CREATE ROLE monitor IN ROLE pg_monitor; CREATE ROLE plain")
     functions = [f"pg_stat_get_walspeed{suffix}()" for suffix in ["", "_1_1", "_replay"]]
+    functions += ["pg_get_walspeed_advice()"]
     with server.connect() as connection:
         for role, allowed, refused in [
             ("monitor", VIEWS, RESETS),
@@ -176,6 +178,7 @@ def test_a_sample_of_the_commits_on_persistent_memory_is_timed(make_engine_serve
     assert 0 < moved["timed_commits"] < commits / 4
 
 
+@pytest.mark.long
 def test_the_wait_for_a_standby_is_timed_apart(make_server, make_standby):
     primary = make_server({"synchronous_commit": "remote_apply"})
     make_standby(primary, {"recovery_min_apply_delay": "200ms"})

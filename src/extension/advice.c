@@ -1,0 +1,184 @@
+/*-------------------------------------------------------------------------
+ *
+ * advice.c
+ *	  Gathers the facts for pg_walspeed_advice, which diagnosis_policy.c judges.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "access/xlogprefetcher.h"
+#include "common/string.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "replication/syncrep.h"
+#include "storage/bufmgr.h"
+#include "storage/proc.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+#include "walspeed/commit/medium.h"
+#include "walspeed/core/settings.h"
+#include "walspeed/core/stats.h"
+#include "walspeed/extension/diagnosis_policy.h"
+#include "walspeed/extension/in_force.h"
+#include "walspeed/os/clock.h"
+#include "walspeed/replay/stats.h"
+
+PG_FUNCTION_INFO_V1(pg_get_walspeed_advice);
+
+static WalspeedSetup
+gather_setup(const WalspeedInForce *in_force)
+{
+	WalspeedSetup setup = {
+		.engine = in_force->name,
+		.engine_reason = in_force->reason,
+		.declined = walspeed_engine_has_declined(),
+		.fsync_off = !enableFsync,
+		.asynchronous = synchronous_commit == SYNCHRONOUS_COMMIT_OFF,
+		.preallocation_off = walspeed_preallocate_mb == 0,
+	};
+	const WalspeedMethod *method = &in_force->method;
+
+	if (in_force->engine == NULL)
+		return setup;
+	setup.method = psprintf("%s%s", walspeed_sync_name(method->sync), method->direct ? " with direct I/O" : "");
+	setup.in_memory = walspeed_medium != WALSPEED_MEDIUM_BLOCK;
+	setup.emulated = walspeed_medium == WALSPEED_MEDIUM_EMULATED;
+	setup.fixed_method = !walspeed_sync_is_mapped(method->sync) && !walspeed_may_tune(WALSPEED_TUNE_WAL_SYNC_METHOD);
+
+	/* Only the engine that forms groups has the other choices. */
+	if (in_force->engine->delays_commits)
+	{
+		setup.fixed_delay = !walspeed_may_tune(WALSPEED_TUNE_COMMIT_DELAY);
+		setup.fixed_padding = !walspeed_padding;
+		setup.buffered_for_decoding = wal_level >= WAL_LEVEL_LOGICAL && !method->direct;
+	}
+	return setup;
+}
+
+static WalspeedTally
+tally(uint64 count, uint64 ns)
+{
+	WalspeedTally result = {count, (double) ns / NS_PER_S};
+
+	return result;
+}
+
+static double
+seconds_since(TimestampTz then)
+{
+	return (double) Max(GetCurrentTimestamp() - then, 0) / USECS_PER_SEC;
+}
+
+/* No lock is taken, since the count is stale at once in any case. */
+static int
+count_waiting_for_standby(void)
+{
+	int			count = 0;
+
+	for (int i = 0; i < ProcGlobal->allProcCount; i++)
+		count += GetPGProcByNumber(i)->syncRepState == SYNC_REP_WAITING;
+	return count;
+}
+
+static int
+count_missing_standbys(void)
+{
+	SyncRepStandbyData *standbys;
+
+	return SyncRepConfig ? Max(SyncRepConfig->num_sync - SyncRepGetCandidateStandbys(&standbys), 0) : 0;
+}
+
+static WalspeedCommitFacts
+gather_commits(const WalspeedInForce *in_force)
+{
+	WalspeedReading reading;
+	const uint64 *counts = reading.counts;
+	WalspeedCommitFacts facts = {0};
+	uint64		timed_writes = 0;
+
+	walspeed_stats_read_recent(&reading);
+	for (int i = 0; i < WALSPEED_LATENCY_BUCKETS; i++)
+		timed_writes += counts[WALSPEED_FLUSH_LATENCIES + i];
+
+	facts.seconds = seconds_since(reading.reset_at);
+	facts.commits = counts[WALSPEED_COMMITS];
+	facts.waits = tally(counts[WALSPEED_TIMED_COMMITS], counts[WALSPEED_COMMIT_WAIT_NS]);
+	facts.concurrent = counts[WALSPEED_CONCURRENT_COMMITS];
+	facts.writes = counts[WALSPEED_WRITES];
+	facts.overlapped = counts[WALSPEED_OVERLAPPED_WRITES];
+	facts.timed_writes = tally(timed_writes, counts[WALSPEED_WRITE_NS]);
+	facts.stalls = tally(counts[WALSPEED_STALLS], counts[WALSPEED_STALL_TIME_US] * NS_PER_US);
+	facts.ring_stalls = counts[WALSPEED_RING_STALLS];
+	facts.standby_waits = tally(counts[WALSPEED_STANDBY_WAITS], counts[WALSPEED_STANDBY_WAIT_NS]);
+	facts.waiting_for_standby = count_waiting_for_standby();
+	facts.standbys_missing = count_missing_standbys();
+	return facts;
+}
+
+static WalspeedReplayFacts
+gather_replay(void)
+{
+	WalspeedReplayStats *stats = walspeed_replay_stats;
+	WalspeedReading reading;
+	WalspeedReplayFacts facts = {.enabled = walspeed_replay_enabled};
+
+	walspeed_report_read(&stats->report, &reading);
+	facts.seconds = seconds_since(reading.reset_at);
+	facts.bytes = reading.counts[WALSPEED_REPLAY_WAL_BYTES];
+	facts.stalls = tally(reading.counts[WALSPEED_REPLAY_STALLS],
+						 reading.counts[WALSPEED_REPLAY_STALL_TIME_US] * NS_PER_US);
+	facts.reads_off = recovery_prefetch == RECOVERY_PREFETCH_OFF || maintenance_io_concurrency == 0;
+	facts.at_set_depth = !walspeed_may_tune(WALSPEED_TUNE_MAINTENANCE_IO_CONCURRENCY) &&
+		stats->depth >= maintenance_io_concurrency;
+	return facts;
+}
+
+static WalspeedDiagnosis
+diagnose(void)
+{
+	WalspeedInForce in_force = walspeed_in_force();
+	WalspeedSetup setup = gather_setup(&in_force);
+
+	if (RecoveryInProgress())
+	{
+		WalspeedReplayFacts facts = gather_replay();
+
+		return walspeed_diagnose_standby(&setup, &facts);
+	}
+	else
+	{
+		WalspeedCommitFacts facts = gather_commits(&in_force);
+
+		return walspeed_diagnose_primary(&setup, &facts);
+	}
+}
+
+Datum
+pg_get_walspeed_advice(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	WalspeedDiagnosis diagnosis = diagnose();
+
+	InitMaterializedSRF(fcinfo, 0);
+	for (int i = 0; i < diagnosis.count; i++)
+	{
+		const WalspeedRemark *remark = &diagnosis.remarks[i];
+
+		/*
+		 * A reason may hold a path or a system message, whose encoding is
+		 * unknown.
+		 */
+		Datum		values[] = {
+			CStringGetTextDatum(remark->topic),
+			CStringGetTextDatum(pg_clean_ascii(remark->finding, 0)),
+			CStringGetTextDatum(remark->advice ? remark->advice : ""),
+		};
+		bool		nulls[] = {false, false, remark->advice == NULL};
+
+		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	}
+	return (Datum) 0;
+}

@@ -1,0 +1,27 @@
+/*-------------------------------------------------------------------------
+ *
+ * in_force.h
+ *	  Who writes WAL, and how, as the views tell it.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef WALSPEED_IN_FORCE_H
+#define WALSPEED_IN_FORCE_H
+
+#include "walspeed/commit/engine.h"
+
+typedef struct WalspeedInForce
+{
+	const char *name;
+	const char *reason;			/* in no particular encoding */
+
+	/* NULL for PostgreSQL's own code, and the rest is then unset. */
+	const WalspeedEngine *engine;
+	WalspeedMethod method;
+	uint32		block_size;
+} WalspeedInForce;
+
+/* The texts are constant or palloc'd. */
+extern WalspeedInForce walspeed_in_force(void);
+
+#endif							/* WALSPEED_IN_FORCE_H */
