@@ -31,6 +31,11 @@ def etcd() -> Path:
         raise
 
 
+def prometheus_program(name: str) -> Path:
+    """promtool, or Debian's name for postgres_exporter."""
+    return _installed(f"prometheus/usr/bin/{name}", "`make deps-long` installs it on Debian")
+
+
 def bindir(build: str) -> Path:
     """One of our builds, or conda-forge's "independent" PostgreSQL 18 or its "older" release."""
     if build not in ("independent", "older"):
