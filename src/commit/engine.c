@@ -22,6 +22,7 @@
  *   choice.c       which of them is in force
  *   medium.c       whether the storage is persistent memory
  *   method.c       how a write to a block device is made durable
+ *   tuning/        which method, and how many writes, pay at present (tuner.c)
  *   xlog_access.c  the engines' way into xlog.c; padding.c builds its no-ops
  *   map_cache.c    a process's mappings of segments, or of the ring
  *   worker.c       the background process that works for the engine
@@ -377,19 +378,20 @@ walspeed_engine_pages_filled(XLogRecPtr start, XLogRecPtr end)
 
 /*
  * WALRead() asks this first. It returns true if it has served the read from
- * the WAL buffers, which it tries if the file is not in the page cache or may
- * not have that WAL yet. After false, the caller reads the file, and we have
- * seen to it that the WAL is there.
+ * the WAL buffers, as the file may not be in the page cache, or may not have
+ * that WAL yet. After false, the caller reads the file, and we have seen to it
+ * that the WAL is there.
  */
 bool
 walspeed_engine_read(XLogReaderState *reader, char *dst, XLogRecPtr from, Size count, TimeLineID tli)
 {
-	if (count == 0 || !walspeed_engine_armed() || !(walspeed_engine->fill_files || walspeed_engine_bypasses_cache()))
+	if (count == 0 || !walspeed_engine_armed() || walspeed_engine->insert_ptr != NULL)
 		return false;
 	if (from + count > walspeed_xlog_flushed() || WALReadFromBuffers(dst, from, count, tli) != count)
 	{
 		if (walspeed_engine->fill_files)
 			walspeed_engine->fill_files(from + count);
+		walspeed_count(WALSPEED_READ_BACK_BYTES, count);
 		return false;
 	}
 

@@ -31,6 +31,7 @@
 #define WALSPEED_ENGINE_H
 
 #include "access/xlogdefs.h"
+#include "walspeed/commit/tuning/tuning_policy.h"
 #include "walspeed/core/shmem.h"
 #include "walspeed/os/sync_method.h"
 
@@ -70,13 +71,21 @@ typedef struct WalspeedEngine
 
 	/*
 	 * How it writes: in words for the log, called by the startup process, and
-	 * as the method under the calling process's settings.
+	 * as the method under the calling process's settings, trials aside.
 	 */
 	const char *(*describe) (void);
 	WalspeedMethod (*method) (uint32 *block_size);
 
 	/* Returns why wal_sync_method = open_direct cannot be used, or NULL. */
 	const char *(*refuse_open_direct) (void);
+
+	/*
+	 * Both NULL unless it follows the tuner on a block device. They return
+	 * the choices that the calling process's settings leave to the tuner, and
+	 * why overlap is not among them, or NULL.
+	 */
+	WalspeedPlan (*open_choices) (void);
+	const char *(*refuse_overlap) (void);
 
 	/*
 	 * In the startup process, at the end of recovery. All WAL is durable up

@@ -15,6 +15,7 @@
 #include "replication/walreceiver.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/segments/prealloc.h"
+#include "walspeed/commit/tuning/status.h"
 #include "walspeed/commit/worker.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/helpers.h"
@@ -61,6 +62,7 @@ do_jobs(void)
 
 		delay_ms = Min(delay_ms, own_ms);
 	}
+	walspeed_write_status_log();
 	return delay_ms;
 }
 

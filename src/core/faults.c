@@ -14,6 +14,7 @@
 
 #ifdef USE_INJECTION_POINTS
 bool		walspeed_debug_helpers = true;
+bool		walspeed_debug_restless = false;
 int			walspeed_debug_fault = WALSPEED_FAULT_NONE;
 
 static const struct config_enum_entry fault_options[] = {
@@ -22,6 +23,7 @@ static const struct config_enum_entry fault_options[] = {
 	{"publish_early", WALSPEED_FAULT_PUBLISH_EARLY, false},
 	{"overlap", WALSPEED_FAULT_OVERLAP, false},
 	{"zero_overlap", WALSPEED_FAULT_ZERO_OVERLAP, false},
+	{"mixed_methods", WALSPEED_FAULT_MIXED_METHODS, false},
 	{"no_page_zeroing", WALSPEED_FAULT_NO_PAGE_ZEROING, false},
 	{"no_name_flush", WALSPEED_FAULT_NO_NAME_FLUSH, false},
 	{"no_archive_repair", WALSPEED_FAULT_NO_ARCHIVE_REPAIR, false},
@@ -78,6 +80,12 @@ walspeed_faults_define_settings(void)
 							 "With \"off\", for tests, there are none; the default is \"on\".",
 							 &walspeed_debug_helpers,
 							 true,
+							 PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
+	DefineCustomBoolVariable("walspeed.debug_restless",
+							 "Changes the way of writing WAL at random, every few writes.",
+							 "It is for tests; the default is \"off\".",
+							 &walspeed_debug_restless,
+							 false,
 							 PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
 	DefineCustomEnumVariable("walspeed.debug_fault",
 							 "Leaves out one protection, for testing the tests.",

@@ -21,6 +21,7 @@ typedef enum WalspeedFault
 	WALSPEED_FAULT_PUBLISH_EARLY,
 	WALSPEED_FAULT_OVERLAP,
 	WALSPEED_FAULT_ZERO_OVERLAP,
+	WALSPEED_FAULT_MIXED_METHODS,
 	WALSPEED_FAULT_NO_PAGE_ZEROING,
 	WALSPEED_FAULT_NO_NAME_FLUSH,
 	WALSPEED_FAULT_NO_ARCHIVE_REPAIR,
@@ -67,6 +68,14 @@ extern bool walspeed_debug_helpers;
 #define WALSPEED_HELPERS_ALLOWED walspeed_debug_helpers
 #else
 #define WALSPEED_HELPERS_ALLOWED true
+#endif
+
+/* It can also change the way of writing WAL at random, to show that every change is safe. */
+#ifdef USE_INJECTION_POINTS
+extern bool walspeed_debug_restless;
+#define WALSPEED_RESTLESS walspeed_debug_restless
+#else
+#define WALSPEED_RESTLESS false
 #endif
 
 /* For walspeed_settings_define(). It does nothing but in a test build. */

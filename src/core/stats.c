@@ -39,6 +39,7 @@ const char *const walspeed_counter_names[WALSPEED_NUM_PLAIN_COUNTERS] = {
 	[WALSPEED_GROUP_TIMEOUTS] = "group_timeouts",
 	[WALSPEED_PADDING_RECORDS] = "padding_records",
 	[WALSPEED_PADDING_BYTES] = "padding_bytes",
+	[WALSPEED_READ_BACK_BYTES] = "read_back_bytes",
 	[WALSPEED_SEGMENTS_PREALLOCATED] = "segments_preallocated",
 	[WALSPEED_SEGMENTS_CREATED_INLINE] = "segments_created_inline",
 	[WALSPEED_PREALLOCATION_BACKOFFS] = "preallocation_backoffs",

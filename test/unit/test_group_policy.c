@@ -14,7 +14,7 @@
 static WalspeedModel
 any_model(void)
 {
-	WalspeedModel model = {.cpus = draw(1, 256),.alone_ns = draw(0, 50 * NS_PER_MS)};
+	WalspeedModel model = {.cpus = draw(1, 256),.write_ns = draw(0, 50 * NS_PER_MS)};
 
 	return model;
 }
@@ -25,13 +25,6 @@ any_load(void)
 	WalspeedCommitters load = {.waiting = draw(1, 500),.writing = draw(0, 500),.returning = draw(0, 500)};
 
 	return load;
-}
-
-static void
-observe(WalspeedModel *model, int count, int64 elapsed_ns, bool overlapped)
-{
-	for (int i = 0; i < count; i++)
-		walspeed_model_observe(model, elapsed_ns, overlapped);
 }
 
 static void
@@ -65,7 +58,7 @@ test_waiting_ends_by_the_horizon(void **state)
 static void
 test_many_wait_less_for_one_than_one_for_many(void **state)
 {
-	WalspeedModel model = {.cpus = 8,.alone_ns = NS_PER_MS};
+	WalspeedModel model = {.cpus = 8,.write_ns = NS_PER_MS};
 	WalspeedCommitters many = {.waiting = 15,.returning = 1};
 	WalspeedCommitters one = {.waiting = 1,.returning = 15};
 
@@ -89,36 +82,41 @@ test_a_client_is_prompt_only_by_habit(void **state)
 }
 
 static void
-test_one_stall_hardly_moves_the_latency(void **state)
+observe_returns(WalspeedModel *model, int64 first_ns, int64 next_ns)
 {
-	WalspeedModel model = {.cpus = 2};
-
-	observe(&model, 100, NS_PER_MS, false);
-	observe(&model, 1, 5000 * NS_PER_MS, false);
-	assert_in_range(model.alone_ns, NS_PER_MS, 1100 * NS_PER_US);
+	for (int i = 0; i < 100; i++)
+	{
+		walspeed_model_observe_return(model, first_ns, NS_PER_S);
+		walspeed_model_observe_return(model, first_ns + next_ns, next_ns);
+	}
 }
 
 static void
-test_overlap_stops_where_writes_queue_and_is_tried_again(void **state)
+test_two_groups_merge_only_if_a_round_takes_less_than_a_write(void **state)
 {
-	WalspeedModel model = {.cpus = 2};
+	WalspeedModel model = {.cpus = 2,.write_ns = NS_PER_MS};
+	WalspeedCommitters halves = {.waiting = 4,.returning = 4};
 
-	observe(&model, 100, NS_PER_MS, false);
-	observe(&model, 100, 1100 * NS_PER_US, true);
-	assert_true(walspeed_model_overlap_pays(&model));
-	observe(&model, 100, 2 * NS_PER_MS, true);
-	assert_false(walspeed_model_overlap_pays(&model));
-	observe(&model, 1000, NS_PER_MS, false);
-	assert_true(walspeed_model_overlap_pays(&model));
+	observe_returns(&model, 600 * NS_PER_US, 20 * NS_PER_US);
+	assert_false(walspeed_group_is_complete(&model, halves));
+	observe_returns(&model, 400 * NS_PER_US, 200 * NS_PER_US);
+	assert_true(walspeed_group_is_complete(&model, halves));
 }
 
 static void
-test_a_fast_device_is_not_overlapped(void **state)
+test_greedy_groups_start_under_three_writes_in_the_time_of_one(void **state)
 {
-	WalspeedModel model = {.cpus = 2};
+	WalspeedModel model = {.cpus = 2,.write_ns = NS_PER_MS};
+	int64		next_write_ns = 0;
+	int			writes = 0;
 
-	observe(&model, 100, 100 * NS_PER_US, false);
-	assert_false(walspeed_model_overlap_pays(&model));
+	for (int64 now_ns = NS_PER_S; now_ns < 2 * NS_PER_S; now_ns += draw(1, 50 * NS_PER_US))
+		if (now_ns >= next_write_ns)
+		{
+			next_write_ns = walspeed_group_pace(&model, next_write_ns, now_ns);
+			writes++;
+		}
+	assert_in_range(writes, 2000, 2600);
 }
 
 static void
@@ -153,9 +151,8 @@ main(void)
 		cmocka_unit_test(test_waiting_ends_by_the_horizon),
 		cmocka_unit_test(test_many_wait_less_for_one_than_one_for_many),
 		cmocka_unit_test(test_a_client_is_prompt_only_by_habit),
-		cmocka_unit_test(test_one_stall_hardly_moves_the_latency),
-		cmocka_unit_test(test_overlap_stops_where_writes_queue_and_is_tried_again),
-		cmocka_unit_test(test_a_fast_device_is_not_overlapped),
+		cmocka_unit_test(test_two_groups_merge_only_if_a_round_takes_less_than_a_write),
+		cmocka_unit_test(test_greedy_groups_start_under_three_writes_in_the_time_of_one),
 		cmocka_unit_test(test_greedy_padding_stays_within_its_share),
 	};
 

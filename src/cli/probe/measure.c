@@ -305,7 +305,6 @@ static bool
 measure_overlap(const Session *session)
 {
 	WalspeedFindings *findings = session->findings;
-	WalspeedModel model = {0};
 
 	if (findings->chosen.latency_ns == 0 || allow(session, DEPTH_BUDGET_NS, findings->chosen.latency_ns) == 0)
 		return true;
@@ -315,10 +314,9 @@ measure_overlap(const Session *session)
 		!measure_depths(session))
 		return false;
 
-	model.alone_ns = findings->overlap[0].latency_ns;
-	model.overlapped_ns = findings->overlap[JUDGED_DEPTH].latency_ns;
 	findings->overlap_pays = findings->device.overlaps_flushes && findings->chosen.method.direct &&
-		model.overlapped_ns > 0 && walspeed_model_overlap_pays(&model);
+		findings->overlap[0].latency_ns > WALSPEED_MIN_OVERLAP_LATENCY_NS && findings->overlap[JUDGED_DEPTH].latency_ns > 0 &&
+		findings->overlap[JUDGED_DEPTH].latency_ns * 100 < findings->overlap[0].latency_ns * 175;
 	return true;
 }
 

@@ -15,9 +15,10 @@
  *
  *   pipeline.c      what a process does to get its WAL written
  *   schedule.c      who writes what, and when it counts as durable
- *   group_policy.c  whether a commit should wait for company, or pad
+ *   group_policy.c  when a commit should wait for company, pad or write
  *   writer.c        one durable write
  *
+ * ../tuning/ decides which of those means are in use at all.
  * docs/internals/commit.md has the design.
  *
  *-------------------------------------------------------------------------
@@ -30,8 +31,9 @@
 #include "walspeed/commit/disk/schedule.h"
 #include "walspeed/commit/method.h"
 #include "walspeed/commit/segments/segment.h"
+#include "walspeed/commit/tuning/tuner.h"
 
-static const WalspeedShmem *const disk_shmem[] = {&walspeed_schedule_shmem, NULL};
+static const WalspeedShmem *const disk_shmem[] = {&walspeed_schedule_shmem, &walspeed_tuner_shmem, NULL};
 
 static void
 disk_examine(void)
@@ -39,16 +41,23 @@ disk_examine(void)
 	char		scratch[MAXPGPATH];
 
 	walspeed_segment_temporary_path(scratch);
-	walspeed_method_choose(scratch, wal_level >= WAL_LEVEL_LOGICAL);
+	walspeed_method_examine(scratch);
+	walspeed_tuner_configure(WALSPEED_PLAN_GATHER | WALSPEED_PLAN_DIRECT, XLogArchivingActive());
+}
+
+static WalspeedMethod
+disk_method(uint32 *block_size)
+{
+	return walspeed_method(walspeed_tuner_settled_plan(), block_size);
 }
 
 static const char *
 disk_describe(void)
 {
 	uint32		block_size;
+	WalspeedMethod method = disk_method(&block_size);
 
-	(void) walspeed_method(&block_size);
-	return walspeed_method_describe(block_size);
+	return walspeed_method_describe(method, block_size);
 }
 
 static const char *
@@ -64,8 +73,10 @@ const WalspeedEngine walspeed_disk_engine = {
 	.shmem = disk_shmem,
 	.examine = disk_examine,
 	.describe = disk_describe,
-	.method = walspeed_method,
+	.method = disk_method,
 	.refuse_open_direct = walspeed_method_refuse_open_direct,
+	.open_choices = walspeed_pipeline_open_choices,
+	.refuse_overlap = walspeed_pipeline_refuse_overlap,
 	.arm = disk_arm,
 	.flush = walspeed_pipeline_flush,
 	.write = walspeed_pipeline_write,

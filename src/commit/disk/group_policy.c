@@ -8,8 +8,9 @@
  * A group can pad WAL to the end of its block, which lets the next group start at
  * once. Or it can wait for the clients that are about to commit.
  *
- * schedule.c calls these under its spinlock, and "pg_walspeed probe" uses them to
- * predict. A wrong answer costs time, and never durability.
+ * Whether either pays is for the tuner to measure; this file only applies them to
+ * one group. schedule.c calls these under its spinlock. A wrong answer costs time,
+ * and never durability.
  *
  *-------------------------------------------------------------------------
  */
@@ -18,16 +19,15 @@
 #include "port/pg_bitutils.h"
 #include "walspeed/commit/disk/group_policy.h"
 #include "walspeed/os/clock.h"
-#include "walspeed/os/device.h"
 
 /* Each sample moves an average by this fraction. */
 #define SMOOTHING 16
 
-/* Writes that take this much longer beside others are queueing, not overlapping. */
-#define QUEUEING_PERCENT 175
-
-/* Processor time for one small transaction, its client included. */
+/* The least processor time for a transaction, its client included. */
 #define COMMIT_CPU_NS (100 * NS_PER_US)
+
+/* What one more write in a round costs beside its latency: system calls, and waking its writer. */
+#define WRITE_OVERHEAD_NS (150 * NS_PER_US)
 
 /* A shorter pause between arrivals is only the scheduler's doing. */
 #define MIN_GAP_NS (100 * NS_PER_US)
@@ -35,8 +35,19 @@
 /* A prompt client came back in time after this many of its last eight commits. */
 #define PROMPT_RETURNS 6
 
-/* The clients are split into no more groups than this. */
-#define MAX_GROUPS 8
+/*
+ * Clients that keep coming back are split into no more groups than this. Under
+ * stock they form two, so that is at most twice its writes for each commit.
+ */
+#define MAX_GROUPS 4
+
+/*
+ * Other groups start at most this many writes in the time of ten, but for a burst.
+ * Stock starts ten. Each one more saves less waiting than the one before, and
+ * costs as many IOPS.
+ */
+#define WRITES_IN_TEN 23
+#define BURST_WRITES 10
 
 /* Unspent credit is kept up to this, so that the limit holds over short spans too. */
 #define MAX_PADDING_CREDIT (2 * XLOG_BLCKSZ)
@@ -51,53 +62,33 @@ smooth(int64 average, int64 sample)
 	return average + (Min(sample, 2 * average + SMOOTHING) - average) / SMOOTHING;
 }
 
-/*
- * Does a write take about as long beside others as alone? If not, writes queue
- * behind each other, or the volume is at its limit of IOPS.
- */
-static bool
-device_overlaps(const WalspeedModel *model)
-{
-	return model->overlapped_ns * 100 < model->alone_ns * QUEUEING_PERCENT;
-}
-
 static int
 clients(WalspeedCommitters committers)
 {
 	return committers.waiting + committers.writing + committers.returning;
 }
 
-/* The least time in which the processors could take this many clients round once. */
-static int64
-round_ns(const WalspeedModel *model, int count)
-{
-	return (int64) count * COMMIT_CPU_NS / model->cpus;
-}
-
-/* Learns from the time that one batch took to write and flush. */
+/* A client that was expected is back, that long after the last release and the last return. */
 void
-walspeed_model_observe(WalspeedModel *model, int64 elapsed_ns, bool overlapped)
+walspeed_model_observe_return(WalspeedModel *model, int64 since_release_ns, int64 since_return_ns)
 {
-	if (overlapped)
-		model->overlapped_ns = smooth(model->overlapped_ns, elapsed_ns);
+	if (since_release_ns <= since_return_ns)
+		model->first_return_ns = smooth(model->first_return_ns, Max(since_release_ns, 0));
 	else
-	{
-		model->alone_ns = smooth(model->alone_ns, elapsed_ns);
-
-		/* A bad verdict fades, or overlap would never be tried again. */
-		if (!device_overlaps(model))
-			model->overlapped_ns -= model->overlapped_ns / 1024;
-	}
+		model->next_return_ns = smooth(model->next_return_ns, Max(since_return_ns, 0));
 }
 
 /*
  * The longest that waiting for company can pay. It saves latecomers up to one
  * write; and while clients queue for a processor, it costs nobody anything.
+ *
+ * The measured pace of returns will not do here. Clients that arrive at random
+ * would stretch the horizon until they all seemed prompt.
  */
 int64
 walspeed_group_horizon_ns(const WalspeedModel *model, WalspeedCommitters committers)
 {
-	return model->alone_ns + round_ns(model, clients(committers));
+	return model->write_ns + clients(committers) * COMMIT_CPU_NS / model->cpus;
 }
 
 /*
@@ -116,12 +107,13 @@ walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 horizon_ns)
 bool
 walspeed_group_is_complete(const WalspeedModel *model, WalspeedCommitters committers)
 {
+	int64		round_ns = model->first_return_ns + (committers.waiting + committers.returning - 1) * model->next_return_ns;
+
 	/*
-	 * Two large groups can take turns, one at the device and one at the
-	 * processors.
+	 * As one group, the clients would each take a write and a round. As two,
+	 * one at the device while the other is away, they take two writes.
 	 */
-	return committers.returning == 0 ||
-		(committers.waiting >= committers.returning && round_ns(model, committers.returning) >= model->alone_ns);
+	return committers.returning == 0 || (committers.waiting >= committers.returning && round_ns >= model->write_ns + WRITE_OVERHEAD_NS);
 }
 
 /*
@@ -139,22 +131,36 @@ walspeed_group_patience_ns(const WalspeedModel *model, WalspeedCommitters commit
 	int64		gap_ns;
 
 	gap_ns = horizon_ns * committers.returning / (committers.waiting + committers.returning);
-	gap_ns = Max(gap_ns, Min(model->alone_ns, MIN_GAP_NS));
+	gap_ns = Max(gap_ns, Min(model->write_ns, MIN_GAP_NS));
 	return Max(0, Min(gap_ns - since_news_ns, horizon_ns - since_start_ns));
 }
 
-/* More, smaller writes pay only where time goes to the device, not to the processors. */
-bool
-walspeed_model_overlap_pays(const WalspeedModel *model)
-{
-	return model->alone_ns > WALSPEED_MIN_OVERLAP_LATENCY_NS && device_overlaps(model);
-}
-
-/* Is the group worth a write of its own, if padding keeps that from delaying others? */
+/* Is the group worth a write of its own, if padding keeps that from delaying the rest? */
 bool
 walspeed_group_may_go_early(WalspeedCommitters committers)
 {
-	return committers.waiting * MAX_GROUPS >= clients(committers);
+	return committers.returning > 0 && committers.waiting * MAX_GROUPS >= clients(committers);
+}
+
+/* Must the group, with other writes in flight, keep to the pace? */
+bool
+walspeed_group_is_paced(WalspeedCommitters committers)
+{
+	/* Few clients are counted, if most are away for too long to be expected. */
+	return committers.waiting < 2 || !walspeed_group_may_go_early(committers);
+}
+
+/*
+ * A group starts its write now. Takes and returns the time before which no
+ * group should start one beside another. Under a heavy load that also spaces
+ * the writes evenly, which makes the most of them.
+ */
+int64
+walspeed_group_pace(const WalspeedModel *model, int64 next_write_ns, int64 now_ns)
+{
+	int64		spacing_ns = model->write_ns * 10 / WRITES_IN_TEN;
+
+	return Min(Max(next_write_ns, now_ns - BURST_WRITES * spacing_ns), now_ns) + spacing_ns;
 }
 
 /* The bytes of padding that may be written, after wal_bytes more of other WAL. */

@@ -11,12 +11,13 @@
 /* Each 100 bytes of other WAL allow this many bytes of padding. */
 #define WALSPEED_PADDING_PERCENT 29
 
-/* What is known of the machine. The latencies start at zero. */
+/* What is known of the machine and its clients. The times start at zero. */
 typedef struct WalspeedModel
 {
 	int			cpus;
-	int64		alone_ns;		/* a write that began with none in flight */
-	int64		overlapped_ns;	/* one that began beside others */
+	int64		write_ns;
+	int64		first_return_ns;	/* from a release until a client is back */
+	int64		next_return_ns; /* from then until another is */
 } WalspeedModel;
 
 /* The clients that commit, as seen by the group that is about to write. */
@@ -27,14 +28,15 @@ typedef struct WalspeedCommitters
 	int			returning;		/* released lately, and expected back soon */
 } WalspeedCommitters;
 
-extern void walspeed_model_observe(WalspeedModel *model, int64 elapsed_ns, bool overlapped);
-extern bool walspeed_model_overlap_pays(const WalspeedModel *model);
+extern void walspeed_model_observe_return(WalspeedModel *model, int64 since_release_ns, int64 since_return_ns);
 extern int64 walspeed_group_horizon_ns(const WalspeedModel *model, WalspeedCommitters committers);
 extern bool walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 horizon_ns);
 extern bool walspeed_group_is_complete(const WalspeedModel *model, WalspeedCommitters committers);
 extern int64 walspeed_group_patience_ns(const WalspeedModel *model, WalspeedCommitters committers,
 										int64 since_start_ns, int64 since_news_ns);
 extern bool walspeed_group_may_go_early(WalspeedCommitters committers);
+extern bool walspeed_group_is_paced(WalspeedCommitters committers);
+extern int64 walspeed_group_pace(const WalspeedModel *model, int64 next_write_ns, int64 now_ns);
 extern int64 walspeed_padding_credit(int64 credit, uint64 wal_bytes);
 extern int64 walspeed_padding_cost(uint32 padding_bytes);
 

@@ -24,6 +24,7 @@
 #include "walspeed/commit/disk/schedule.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/method.h"
+#include "walspeed/commit/tuning/tuner.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/injection.h"
@@ -31,6 +32,9 @@
 #include "walspeed/core/stats.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/futex.h"
+
+/* This process, as a source of commits. */
+static WalspeedClient client;
 
 static void
 wake(WalspeedWakeups wakeups)
@@ -88,11 +92,11 @@ do_pad(WalspeedRequest *request, const WalspeedBatchAction *action)
 
 /* Writes a batch that we have claimed, and retires what can be retired. */
 static void
-do_write(const WalspeedBatchAction *action)
+do_write(const WalspeedBatchAction *action, WalspeedPlan open)
 {
 	const WalspeedWrite *write = &action->write;
 	bool		ends_segment = write->wal_end % wal_segment_size == 0;
-	int64		start_ns = walspeed_now_ns();
+	int64		start_ns;
 	int64		end_ns;
 
 	walspeed_count_group();
@@ -101,6 +105,7 @@ do_write(const WalspeedBatchAction *action)
 	if (action->wake_walwriter)
 		walspeed_engine_wake_walwriter();
 
+	start_ns = walspeed_now_ns();
 	walspeed_writer_write(write);
 	end_ns = walspeed_now_ns();
 	if (write->overlapped)
@@ -120,24 +125,43 @@ do_write(const WalspeedBatchAction *action)
 			do_sleep(&wait);
 		walspeed_xlog_finish_segment(write->from / wal_segment_size, write->tli);
 	}
-	wake(walspeed_schedule_written(action, end_ns - start_ns, end_ns));
+	wake(walspeed_schedule_written(action, end_ns));
+	walspeed_tuner_observe(start_ns, end_ns, action->wal_bytes, action->mattered & open);
 	if (ends_segment)
 		(void) walspeed_helper_wake(WALSPEED_WORKER);
 }
 
 /*
- * May this commit pad WAL, so that the next batch can start beside its own?
- * Not if it waits for a synchronous standby. That flushes one message at a
- * time, so more, smaller batches only make each commit wait for two of its
- * flushes.
+ * Why may this process's commits not pad WAL, so that the next batch can start
+ * beside their own? A synchronous standby flushes one message at a time, so
+ * more, smaller batches only make each commit wait for two of its flushes.
  */
-static bool
-may_overlap(WalspeedMethod method)
+const char *
+walspeed_pipeline_refuse_overlap(void)
 {
+	uint32		block_size;
+
+	if (walspeed_method_refuse_overlap() != NULL)
+		return walspeed_method_refuse_overlap();
+	if (!walspeed_padding)
+		return "walspeed.padding is off";
+	if (!walspeed_method(WALSPEED_PLAN_DIRECT, &block_size).direct)
+		return "only direct writes can overlap";
 	if (SyncRepRequested() && SyncRepStandbyNames[0] != '\0')
-		return false;
-	return walspeed_padding && method.direct && method.sync != WALSPEED_SYNC_NONE &&
-		walspeed_method_device()->overlaps_flushes;
+		return "they wait for a synchronous standby";
+	return NULL;
+}
+
+WalspeedPlan
+walspeed_pipeline_open_choices(void)
+{
+	WalspeedPlan open = walspeed_method_open_choices();
+
+	if (walspeed_pipeline_refuse_overlap() == NULL)
+		open |= WALSPEED_PLAN_OVERLAP;
+	if (enableFsync && walspeed_may_tune(WALSPEED_TUNE_COMMIT_DELAY))
+		open |= WALSPEED_PLAN_GATHER;
+	return open;
 }
 
 /*
@@ -147,11 +171,14 @@ may_overlap(WalspeedMethod method)
 static bool
 serve(WalspeedRequest *request)
 {
+	WalspeedPlan plan = walspeed_tuner_plan();
+	WalspeedPlan open = walspeed_pipeline_open_choices();
 	bool		wrote = false;
 
 	Assert(CritSectionCount > 0);
-	request->method = walspeed_method(&request->block_size);
-	request->may_overlap = request->is_commit && may_overlap(request->method);
+	request->method = walspeed_method(plan, &request->block_size);
+	request->plan = plan & (open | WALSPEED_PLAN_ONE_WRITE);
+	request->write_ns = walspeed_tuner_latency_ns();
 	do
 	{
 		WalspeedBatchAction action = walspeed_schedule_next(request, walspeed_now_ns());
@@ -162,7 +189,7 @@ serve(WalspeedRequest *request)
 			do_pad(request, &action);
 		else if (action.kind == WALSPEED_BATCH_DO_WRITE)
 		{
-			do_write(&action);
+			do_write(&action, open);
 			wrote = true;
 		}
 	} while (request->upto > walspeed_xlog_flushed());
@@ -187,10 +214,10 @@ walspeed_pipeline_flush(XLogRecPtr upto, XLogRecPtr ready)
 
 	request.target = ready - upto <= WALSPEED_RIDE_ALONG_BYTES ? ready : upto;
 
-	request.is_commit = walspeed_engine_is_committing();
+	request.client = walspeed_engine_is_committing() ? &client : NULL;
 
 	serve(&request);
-	if (request.is_commit)
+	if (request.client)
 		walspeed_schedule_committed(&request, walspeed_now_ns());
 }
 
@@ -216,7 +243,7 @@ walspeed_pipeline_background(void)
 {
 	WalspeedWrite zeros = {0};
 
-	zeros.method = walspeed_method(&zeros.block_size);
+	zeros.method = walspeed_method(walspeed_tuner_plan(), &zeros.block_size);
 	if (walspeed_schedule_begin_zeroing(&zeros, WALSPEED_INJECTED("zeros-wanted")))
 	{
 		WALSPEED_INJECTION_POINT("zeros-before-write");

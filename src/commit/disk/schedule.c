@@ -53,6 +53,7 @@ typedef struct Batch
 	int64		gather_start_ns;	/* 0 until it could have been claimed */
 	bool		has_timekeeper; /* a member is sleeping with a timeout */
 	bool		being_padded;
+	WalspeedPlan mattered;		/* the tuner's choices that it has come upon */
 
 	/* Once claimed */
 	XLogRecPtr	blocks_end;		/* where its write ends */
@@ -70,7 +71,8 @@ typedef struct Queue
 
 	XLogRecPtr	zeroed_upto;	/* a page boundary; rule 3 is met below it */
 	bool		zeroing_wanted;
-	bool		zeroing;		/* a write of zeros from there on is in flight */
+	bool		zeroing;		/* a direct write of zeros from there on is in
+								 * flight */
 
 	/*
 	 * The rest only steers waiting and padding. Durability does not depend on
@@ -84,6 +86,8 @@ typedef struct Queue
 	int64		released_ns;	/* when a batch last retired */
 	int64		arrived_ns;		/* when a commit last arrived */
 	int64		crowded_ns;		/* likewise, and found another in flight */
+	int64		returned_ns;	/* likewise, and was expected */
+	int64		next_write_ns;	/* see walspeed_group_pace() */
 	int64		padding_credit;
 	XLogRecPtr	credited_upto;
 
@@ -91,11 +95,6 @@ typedef struct Queue
 } Queue;
 
 static Queue *queue;
-
-/* This process's last commit. */
-static uint64 last_ticket;		/* 0 unless it was counted as prompt */
-static int64 last_done_ns;
-static uint8 promptness;
 
 static inline Batch *
 batch_of(uint64 ticket)
@@ -151,25 +150,34 @@ give_up_on_returning(void)
 	queue->expected_from = queue->head;
 }
 
-/* Takes a prompt client off the count of a batch that has retired. */
-static void
+/* Takes a prompt client off the count of a batch that has retired, if it is on it. */
+static bool
 note_return(uint64 ticket)
 {
-	if (ticket >= queue->expected_from && queue->returning > 0)
-		queue->returning--;
+	if (ticket < queue->expected_from || queue->returning == 0)
+		return false;
+	queue->returning--;
+	return true;
 }
 
 /* Notes a commit's arrival, once, and judges whether its client is prompt. */
 static void
 arrive(WalspeedRequest *request, int64 now_ns)
 {
+	WalspeedClient *client = request->client;
 	WalspeedCommitters committers = current_committers();
-	int64		horizon_ns = walspeed_group_horizon_ns(&queue->model, committers);
+	int64		horizon_ns;
 
-	note_return(last_ticket);
+	queue->model.write_ns = request->write_ns;
+	horizon_ns = walspeed_group_horizon_ns(&queue->model, committers);
+	if (note_return(client->ticket))
+	{
+		walspeed_model_observe_return(&queue->model, now_ns - queue->released_ns, now_ns - queue->returned_ns);
+		queue->returned_ns = now_ns;
+	}
 	if (now_ns - queue->released_ns > 2 * horizon_ns)
 		give_up_on_returning();
-	request->prompt = walspeed_client_is_prompt(&promptness, now_ns - last_done_ns, horizon_ns);
+	request->prompt = walspeed_client_is_prompt(&client->promptness, now_ns - client->done_ns, horizon_ns);
 	request->arrived = true;
 	queue->arrived_ns = now_ns;
 	if (committers.writing > 0)
@@ -179,8 +187,8 @@ arrive(WalspeedRequest *request, int64 now_ns)
 void
 walspeed_schedule_committed(const WalspeedRequest *request, int64 now_ns)
 {
-	last_ticket = request->prompt ? request->ticket : 0;
-	last_done_ns = now_ns;
+	request->client->ticket = request->prompt ? request->ticket : 0;
+	request->client->done_ns = now_ns;
 }
 
 /* Makes the request a member of that batch, unless it is one. */
@@ -199,7 +207,7 @@ join(WalspeedRequest *request, uint64 ticket)
 		batch_of(request->ticket)->prompt_members -= request->prompt;
 	}
 	else if (request->prompt)
-		note_return(request->ticket);
+		(void) note_return(request->ticket);
 
 	request->ticket = ticket;
 	request->is_timekeeper = false;
@@ -245,34 +253,31 @@ batch_limit(void)
 }
 
 /*
- * Must the open batch wait for a write in flight, by rule 2 or 4? Of the
- * batches, only the newest can share a block with it.
+ * Must the open batch wait for a write in flight, by rule 2, 4 or 5, or by the
+ * plan? Of the batches, only the newest can share a block with it.
  */
 static bool
 is_blocked(const WalspeedRequest *request)
 {
 	const Batch *last = batch_of(queue->open - 1);
+	int			max_batches = request->plan & WALSPEED_PLAN_ONE_WRITE ? 1 : WALSPEED_MAX_BATCHES;
 
-	if (batch_limit() == queue->claimed || queue->open - queue->head == WALSPEED_MAX_BATCHES)
+	if (batch_limit() == queue->claimed || queue->open - queue->head >= max_batches)
+		return true;
+	if (queue->zeroing && !request->method.direct && !WALSPEED_FAULT(MIXED_METHODS))
 		return true;
 	if (queue->head == queue->open)
 		return false;
-
-	/*
-	 * After a reload, one process may write directly and another through the
-	 * cache. A cached page could then be written back over the direct write.
-	 */
-	if (!walspeed_method_equal(last->method, request->method))
+	if (!walspeed_method_equal(last->method, request->method) && !WALSPEED_FAULT(MIXED_METHODS))
 		return true;
 	return !last->durable && last->blocks_end > queue->claimed && !WALSPEED_FAULT(OVERLAP);
 }
 
-/* Would it help to let the next batch start while this one is in flight? */
+/* Is another commit likely to come while the open batch is in flight? */
 static bool
-wants_overlap(const WalspeedRequest *request, int64 now_ns)
+is_crowded(int64 now_ns)
 {
-	return request->may_overlap && walspeed_model_overlap_pays(&queue->model) &&
-		(queue->returning > 0 || now_ns - queue->crowded_ns < CROWDED_LATENCIES * queue->model.alone_ns);
+	return queue->returning > 0 || now_ns - queue->crowded_ns < CROWDED_LATENCIES * queue->model.write_ns;
 }
 
 /*
@@ -321,9 +326,20 @@ claim(const WalspeedRequest *request, XLogRecPtr end, int64 now_ns)
 	action.write.from = walspeed_round_down(queue->claimed, request->block_size);
 	action.write.wal_end = end;
 	action.write.upto = walspeed_round_up(end, request->block_size);
-	plan_zeros(&action, wants_overlap(request, now_ns));
+	action.mattered = batch->mattered | WALSPEED_PLAN_DIRECT | WALSPEED_PLAN_DSYNC;
+	plan_zeros(&action, (request->plan & action.mattered & WALSPEED_PLAN_OVERLAP) != 0);
 
 	action.write.overlapped = queue->head < queue->open;
+	action.wal_bytes = end - queue->claimed;
+	if (request->client)
+		queue->next_write_ns = walspeed_group_pace(&queue->model, queue->next_write_ns, now_ns);
+
+	/* A trial of overlap must not live on savings that would not last. */
+	if (request->client && !(request->plan & WALSPEED_PLAN_OVERLAP))
+	{
+		queue->padding_credit = Min(queue->padding_credit, 0);
+		queue->credited_upto = Max(queue->credited_upto, end);
+	}
 	action.wake_members = end < batch->end;
 	if (action.wake_members)
 		pg_atomic_fetch_add_u32(&batch->futex, 1);
@@ -336,6 +352,7 @@ claim(const WalspeedRequest *request, XLogRecPtr end, int64 now_ns)
 	next->end = InvalidXLogRecPtr;
 	next->gather_start_ns = 0;
 	next->has_timekeeper = next->being_padded = next->durable = false;
+	next->mattered = 0;
 	queue->open++;
 
 	pg_atomic_monotonic_advance_u64(&walspeed_stats->max_in_flight, queue->open - queue->head);
@@ -379,10 +396,20 @@ decide_for_group(WalspeedRequest *request, Batch *batch, int64 now_ns)
 {
 	WalspeedCommitters committers = current_committers();
 	bool		tuned = request->fixed_delay_ns < 0;
-	bool		complete = tuned && walspeed_group_is_complete(&queue->model, committers);
+	bool		complete = !(request->plan & WALSPEED_PLAN_GATHER) || walspeed_group_is_complete(&queue->model, committers);
 	int64		patience_ns = 0;
 	WalspeedBatchAction action = {0};
 
+	/*
+	 * A write too soon beside others is put off. That needs no timer: the
+	 * next commit to arrive looks again, and so does a member when a write
+	 * ends.
+	 */
+	if (queue->head < queue->open && now_ns < queue->next_write_ns && walspeed_group_is_paced(committers))
+		return sleep_on(queue->open, 0);
+
+	if (committers.returning > 0)
+		batch->mattered |= WALSPEED_PLAN_GATHER;
 	if (batch->gather_start_ns == 0)
 		batch->gather_start_ns = now_ns;
 	if (!tuned)
@@ -391,13 +418,16 @@ decide_for_group(WalspeedRequest *request, Batch *batch, int64 now_ns)
 		patience_ns = walspeed_group_patience_ns(&queue->model, committers, now_ns - batch->gather_start_ns,
 												 now_ns - Max(queue->arrived_ns, queue->released_ns));
 
-	if ((patience_ns <= 0 || (tuned && walspeed_group_may_go_early(committers))) &&
-		wants_overlap(request, now_ns) && plan_padding(request, batch, &action))
-		return action;
+	if (patience_ns <= 0 ? is_crowded(now_ns) : tuned && walspeed_group_may_go_early(committers))
+	{
+		batch->mattered |= WALSPEED_PLAN_OVERLAP;
+		if ((request->plan & WALSPEED_PLAN_OVERLAP) && plan_padding(request, batch, &action))
+			return action;
+	}
 
 	if (patience_ns <= 0)
 	{
-		if (tuned && !complete)
+		if (!complete)
 		{
 			walspeed_count(WALSPEED_GROUP_TIMEOUTS, 1);
 			give_up_on_returning();
@@ -456,7 +486,7 @@ decide(WalspeedRequest *request, int64 now_ns)
 		return sleep_on(queue->open, 0);
 	if (padded_to > queue->claimed)
 		return claim(request, padded_to, now_ns);
-	if (!request->is_commit || batch->end > batch_limit())
+	if (!request->client || batch->end > batch_limit())
 		return claim(request, batch->end, now_ns);
 	return decide_for_group(request, batch, now_ns);
 }
@@ -467,7 +497,7 @@ walspeed_schedule_next(WalspeedRequest *request, int64 now_ns)
 	WalspeedBatchAction action = {.kind = WALSPEED_BATCH_DO_NONE};
 
 	SpinLockAcquire(&queue->lock);
-	if (request->is_commit && !request->arrived)
+	if (request->client && !request->arrived)
 		arrive(request, now_ns);
 	if (request->upto > walspeed_xlog_flushed())
 		action = decide(request, now_ns);
@@ -515,7 +545,7 @@ walspeed_schedule_await_head(uint64 ticket)
  * publishes. The caller must do the wake-ups.
  */
 WalspeedWakeups
-walspeed_schedule_written(const WalspeedBatchAction *action, int64 elapsed_ns, int64 now_ns)
+walspeed_schedule_written(const WalspeedBatchAction *action, int64 now_ns)
 {
 	WalspeedWakeups wakeups = {0};
 	Batch	   *batch = batch_of(action->ticket);
@@ -524,9 +554,6 @@ walspeed_schedule_written(const WalspeedBatchAction *action, int64 elapsed_ns, i
 	Assert(action->ticket >= queue->head && action->ticket < queue->open);
 	Assert(!batch->durable);
 	batch->durable = true;
-	if (batch->members > 0)
-		walspeed_model_observe(&queue->model, elapsed_ns, action->write.overlapped);
-	pg_atomic_write_u64(&walspeed_stats->write_latency_us, queue->model.alone_ns / 1000);
 	if (WALSPEED_FAULT(PUBLISH_EARLY))
 		walspeed_xlog_publish(batch->end);
 
@@ -571,6 +598,10 @@ walspeed_schedule_begin_zeroing(WalspeedWrite *write, bool unasked)
 	write->upto = Min(write->from + WALSPEED_MAX_ZERO_BYTES, walspeed_round_up(write->from, wal_segment_size));
 	begun = (queue->zeroing_wanted || unasked) && write->method.direct &&
 		write->from > queue->claimed && write->from < write->upto;
+
+	/* Rule 5. Zeros need no flush, so it is enough that the batches are direct too. */
+	if (queue->head < queue->open && !batch_of(queue->head)->method.direct && !WALSPEED_FAULT(MIXED_METHODS))
+		begun = false;
 	queue->zeroing = queue->zeroing_wanted = begun;
 	SpinLockRelease(&queue->lock);
 	return begun;
@@ -585,11 +616,11 @@ walspeed_schedule_end_zeroing(const WalspeedWrite *write)
 	Assert(queue->zeroing);
 
 	/*
-	 * If WAL has run into the zeros, wake all who wait, not just one to lead:
-	 * an inserter that needs a buffer may be among them.
+	 * WAL may have run into the zeros, or a buffered write may be waiting for
+	 * them. Wake all who wait, not just one to lead: an inserter that needs a
+	 * buffer may be among them.
 	 */
-	if (queue->claimed == queue->zeroed_upto)
-		wake_all(batch_of(queue->open), &wakeups);
+	wake_all(batch_of(queue->open), &wakeups);
 	queue->zeroed_upto = Max(queue->zeroed_upto, write->upto);
 	queue->zeroing = queue->zeroing_wanted = false;
 	SpinLockRelease(&queue->lock);

@@ -15,7 +15,7 @@
  * batch is in turn open, claimed, durable and retired, and only the last of
  * those publishes its WAL.
  *
- * Four rules keep this durable:
+ * Five rules keep this durable:
  *
  * 1. Batches retire in ticket order, since recovery would not get past an
  *    earlier one that is missing. A batch whose write fails never retires, so
@@ -30,6 +30,9 @@
  *    records.
  * 4. The batches in flight fit in WALSPEED_MAX_WRITE_AHEAD, which is how far
  *    the start after a crash is sure to erase.
+ * 5. Writes in flight together have one method. The kernel keeps direct writes
+ *    and the page cache coherent only if they take turns, and it caches in
+ *    units that can be far larger than a block.
  *
  * And one keeps it from deadlock: an inserter that needs a buffer waits only
  * for writes that are under way, whose writers wait for no inserter. It never
@@ -46,9 +49,18 @@
 
 #include "port/atomics.h"
 #include "walspeed/commit/disk/writer.h"
+#include "walspeed/commit/tuning/tuning_policy.h"
 #include "walspeed/core/shmem.h"
 
 #define WALSPEED_MAX_BATCHES 8
+
+/* What the schedule remembers of a client between its commits. Zero at first. */
+typedef struct WalspeedClient
+{
+	uint64		ticket;			/* of its last commit, if it is expected back */
+	int64		done_ns;
+	uint8		promptness;
+} WalspeedClient;
 
 /* One caller's need. Padding can need a buffer, so one may arise within another. */
 typedef struct WalspeedRequest
@@ -59,8 +71,10 @@ typedef struct WalspeedRequest
 	uint32		block_size;
 	bool		joins;			/* false for one that may hold an insertion
 								 * lock */
-	bool		is_commit;		/* may wait for a group */
-	bool		may_overlap;	/* may pad, so that the next batch can start */
+	WalspeedClient *client;		/* NULL unless it is a commit, which alone may
+								 * wait for a group or pad */
+	WalspeedPlan plan;			/* the tuner's, less what settings forbid */
+	int64		write_ns;		/* what a write takes, or 0 if unknown */
 	int64		fixed_delay_ns; /* the operator's commit_delay, or -1 */
 
 	/* The scheduler's own; zero at first. */
@@ -98,6 +112,8 @@ typedef struct WalspeedBatchAction
 
 	/* WRITE */
 	WalspeedWrite write;
+	uint32		wal_bytes;		/* that no earlier batch had */
+	WalspeedPlan mattered;		/* the choices that could have changed it */
 	bool		wake_members;	/* some need more than the batch could take */
 	bool		wake_walwriter; /* to zero ahead */
 } WalspeedBatchAction;
@@ -126,8 +142,7 @@ extern WalspeedBatchAction walspeed_schedule_next(WalspeedRequest *request, int6
 extern void walspeed_schedule_padded(WalspeedRequest *request, const WalspeedBatchAction *action,
 									 XLogRecPtr boundary, uint32 size);
 extern WalspeedBatchAction walspeed_schedule_await_head(uint64 ticket);
-extern WalspeedWakeups walspeed_schedule_written(const WalspeedBatchAction *action,
-												 int64 elapsed_ns, int64 now_ns);
+extern WalspeedWakeups walspeed_schedule_written(const WalspeedBatchAction *action, int64 now_ns);
 
 /* A commit's flush is over. This starts the clock on its client's return. */
 extern void walspeed_schedule_committed(const WalspeedRequest *request, int64 now_ns);

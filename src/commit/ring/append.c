@@ -31,6 +31,7 @@
 #include "walspeed/commit/ring/append.h"
 #include "walspeed/commit/ring/drain.h"
 #include "walspeed/commit/ring/store.h"
+#include "walspeed/commit/tuning/tuner.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/faults.h"
 #include "walspeed/core/injection.h"
@@ -62,7 +63,6 @@ typedef struct Queue
 	uint64		oldest;			/* tickets from here up to "next" are in
 								 * flight */
 	uint64		next;
-	int			max_flights;
 	Flight		flights[MAX_FLIGHTS];
 } Queue;
 
@@ -94,10 +94,17 @@ const WalspeedShmem walspeed_append_shmem = {
 void
 walspeed_append_arm(void)
 {
-	bool		overlaps = walspeed_medium != WALSPEED_MEDIUM_BLOCK || walspeed_method_overlap_pays();
-
 	queue->claimed = walspeed_ring->durable;
-	queue->max_flights = overlaps ? MAX_FLIGHTS : 1;
+}
+
+/* How many frames may be in flight. It can fall below the number that are. */
+static int
+max_flights(void)
+{
+	if (walspeed_medium != WALSPEED_MEDIUM_BLOCK)
+		return MAX_FLIGHTS;
+	return walspeed_method_device()->overlaps_flushes &&
+		(walspeed_tuner_plan() & (WALSPEED_PLAN_OVERLAP | WALSPEED_PLAN_BULK)) ? MAX_FLIGHTS : 1;
 }
 
 /* Releases the mutex, and waits for a ticket to retire. May return early. */
@@ -185,7 +192,7 @@ write_frame(WalspeedRingCursor end)
 	uint64		in_flight = queue->next - queue->oldest;
 	char	   *payload = walspeed_ring_store_payload();
 
-	Assert(in_flight <= queue->max_flights);
+	Assert(in_flight <= MAX_FLIGHTS);
 	Assert(end.lsn > at.lsn && end.lsn - at.lsn <= WALSPEED_RING_MAX_PAYLOAD);
 	queue->claimed = flight_of(ticket)->end = end;
 	flight_of(ticket)->written = false;
@@ -220,6 +227,7 @@ static bool
 append(XLogRecPtr upto, XLogRecPtr ready, bool helps)
 {
 	const WalspeedRingHeader *header = &walspeed_ring->header;
+	int			flights = max_flights();
 	bool		wrote = false;
 
 	Assert(CritSectionCount > 0);
@@ -246,7 +254,7 @@ append(XLogRecPtr upto, XLogRecPtr ready, bool helps)
 			continue;
 		}
 		queue->wanted = Max(queue->wanted, ready);
-		if (queue->next - ticket == queue->max_flights)
+		if (queue->next - ticket >= flights)
 		{
 			await_ticket(ticket);
 			continue;

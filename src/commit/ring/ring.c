@@ -54,12 +54,14 @@
 #include "walspeed/commit/ring/drain.h"
 #include "walspeed/commit/ring/ring.h"
 #include "walspeed/commit/ring/store.h"
+#include "walspeed/commit/tuning/tuner.h"
 #include "walspeed/core/settings.h"
 
 static const WalspeedShmem *const ring_shmem[] = {
 	&walspeed_ring_store_shmem,
 	&walspeed_append_shmem,
 	&walspeed_drain_shmem,
+	&walspeed_tuner_shmem,
 	NULL
 };
 
@@ -79,17 +81,9 @@ ring_examine(void)
 	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
 	{
 		snprintf(scratch, sizeof(scratch), "%s.tmp", own->path);
-		walspeed_method_choose(scratch, false);
+		walspeed_tuner_configure(WALSPEED_PLAN_OVERLAP | WALSPEED_PLAN_DIRECT, false);
+		walspeed_method_examine(scratch);
 	}
-}
-
-static const char *
-ring_describe(void)
-{
-	return psprintf("\"%s\", %d MB, on %s%s", walspeed_own_ring.path, walspeed_ring_size_mb,
-					walspeed_medium == WALSPEED_MEDIUM_BLOCK ? "a block device, with " : "",
-					walspeed_medium == WALSPEED_MEDIUM_BLOCK ?
-					walspeed_method_describe(walspeed_ring->header.unit) : walspeed_medium_describe_pmem());
 }
 
 static WalspeedMethod
@@ -98,9 +92,21 @@ ring_method(uint32 *block_size)
 	WalspeedMethod method = {WALSPEED_SYNC_CACHE_FLUSH, false};
 
 	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
-		method = walspeed_method(block_size);
+		method = walspeed_method(walspeed_tuner_settled_plan(), block_size);
 	*block_size = walspeed_ring ? walspeed_ring->header.unit : 0;
 	return method;
+}
+
+static const char *
+ring_describe(void)
+{
+	uint32		unit;
+	WalspeedMethod method = ring_method(&unit);
+
+	return psprintf("\"%s\", %d MB, on %s%s", walspeed_own_ring.path, walspeed_ring_size_mb,
+					walspeed_medium == WALSPEED_MEDIUM_BLOCK ? "a block device, with " : "",
+					walspeed_medium == WALSPEED_MEDIUM_BLOCK ?
+					walspeed_method_describe(method, unit) : walspeed_medium_describe_pmem());
 }
 
 static const char *
@@ -155,6 +161,8 @@ const WalspeedEngine walspeed_ring_engine = {
 	.describe = ring_describe,
 	.method = ring_method,
 	.refuse_open_direct = ring_refuse_open_direct,
+	.open_choices = walspeed_ring_store_open_choices,
+	.refuse_overlap = walspeed_method_refuse_overlap,
 	.arm = ring_arm,
 	.flush = walspeed_append_flush,
 	.write = walspeed_append_write,

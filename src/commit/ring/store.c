@@ -31,6 +31,7 @@
 #include "walspeed/commit/ring/attach.h"
 #include "walspeed/commit/ring/fence.h"
 #include "walspeed/commit/ring/store.h"
+#include "walspeed/commit/tuning/tuner.h"
 #include "walspeed/core/faults.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
@@ -106,6 +107,17 @@ fail(const char *action, uint64 offset)
 			errhint("Check the storage that holds the ring."));
 }
 
+/*
+ * Direct or buffered is not among them. Frames, drains and the header all use
+ * the file at once, with nothing to make them take turns at a change.
+ */
+WalspeedPlan
+walspeed_ring_store_open_choices(void)
+{
+	return (walspeed_method_open_choices() & WALSPEED_PLAN_DSYNC) |
+		(walspeed_method_refuse_overlap() == NULL ? WALSPEED_PLAN_OVERLAP : 0);
+}
+
 static WalspeedMethod
 current_method(void)
 {
@@ -114,7 +126,7 @@ current_method(void)
 
 	if (walspeed_medium != WALSPEED_MEDIUM_BLOCK)
 		return method;
-	method = walspeed_method(&block_size);
+	method = walspeed_method(walspeed_tuner_plan() | WALSPEED_PLAN_DIRECT, &block_size);
 	if (method.sync == WALSPEED_SYNC_OPEN_DIRECT && !walspeed_ring->overwrites_in_place)
 		method.sync = WALSPEED_SYNC_FDATASYNC;
 	if (WALSPEED_FAULT(NO_FLUSH))
@@ -355,10 +367,18 @@ walspeed_ring_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durab
 	size = walspeed_ring_seal_frame(header, frame);
 	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
 	{
+		uint64		commits = pg_atomic_read_u64(walspeed_counter(WALSPEED_COMMITS));
+		WalspeedPlan mattered = walspeed_ring_store_open_choices();
+
 		walspeed_method_begin_write();
 		began_ns = walspeed_now_ns();
 		write_to_disk(walspeed_ring_offset(header, at.position), size);
 		walspeed_method_end_write();
+
+		/* Overlap is of no use to a write during which no commit arrived. */
+		if (commits == pg_atomic_read_u64(walspeed_counter(WALSPEED_COMMITS)))
+			mattered &= ~WALSPEED_PLAN_OVERLAP;
+		walspeed_tuner_observe(began_ns, walspeed_now_ns(), length, mattered);
 	}
 	else
 	{

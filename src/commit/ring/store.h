@@ -10,6 +10,7 @@
 
 #include "storage/spin.h"
 #include "walspeed/commit/ring/ring_format.h"
+#include "walspeed/commit/tuning/tuning_policy.h"
 #include "walspeed/core/shmem.h"
 
 typedef struct WalspeedRingShared
@@ -48,6 +49,9 @@ extern bool walspeed_ring_store_cursors(WalspeedRingCursor *drained, WalspeedRin
  * reload may close it and open another.
  */
 extern int	walspeed_ring_store_fd(void);
+
+/* On a block device, what the settings leave to the tuner. */
+extern WalspeedPlan walspeed_ring_store_open_choices(void);
 
 /*
  * For the startup process or a WAL receiver, with WAL durable in pg_wal up to
