@@ -7,7 +7,7 @@ import pytest
 
 from rigs.powercut import Trial
 from rigs.workload import TINY
-from support.servers import QUIET, alter_system, commit, engine, restart, row_count, wait_until
+from support.servers import QUIET, alter_system, commit, engine, restart, row_count
 from walspeed_harness import simdisk
 from walspeed_harness.cluster import ServerError
 
@@ -37,26 +37,18 @@ def ramfs(work):
     subprocess.run([*sudo, "umount", "--lazy", path], check=True)
 
 
-def test_unset_method_is_measured_among_the_safe_ones(make_server, make_simdisk):
+def test_unset_method_is_a_safe_one_and_is_shown(make_server, make_simdisk):
     # Flushes cost so much here that open_direct would win, were it tried.
-    server = make_server(disk=make_simdisk(size="64M", cache="volatile", flush_us=2000))
-
-    def measured():  # a busy machine can use up the time allowed
-        if "(measured: " in announcement(server):
-            return announcement(server)
-        restart(server)
-
-    choice, _, trials = wait_until(measured, "the device is measured").partition("(measured: ")
-    name, direct = method(server)
-    chosen = f"{'direct' if direct else 'buffered'} {name}"
-    assert chosen in choice
-    assert chosen in trials
-    assert "open_direct" not in trials
-    assert server.scalar("SHOW wal_sync_method") == name
+    server = make_server(disk=make_simdisk(size="64M", cache="volatile", flush_us=1000))
+    assert "direct fdatasync in blocks of" in announcement(server)
+    assert "(tuned as the server runs)" in announcement(server)
+    commit(server, clients=1, each=400)
+    assert server.scalar("SHOW wal_sync_method") == method(server)[0]
+    assert method(server)[0] in ("fdatasync", "open_datasync")
 
 
 @pytest.mark.quick
-def test_measuring_leaves_no_file_and_changes_no_segment(cluster):
+def test_a_start_leaves_no_file_and_changes_no_segment(cluster):
     def contents():
         wal = cluster.data / "pg_wal"
         return {path: path.is_file() and path.read_bytes() for path in wal.iterdir()}
@@ -66,7 +58,6 @@ def test_measuring_leaves_no_file_and_changes_no_segment(cluster):
     cluster.stop()
     before = contents()
     cluster.start()
-    assert "measured" in announcement(cluster)
     unchanged = contents() == before
     assert unchanged
 
@@ -81,12 +72,6 @@ def test_explicit_method_wins(make_server, make_simdisk, direct):
         assert "(set by wal_sync_method)" in announcement(server)
 
 
-def test_logical_wal_level_defaults_to_buffered(make_server):
-    server = make_server({"wal_level": "logical"})
-    assert method(server) == ("fdatasync", False)
-    assert "buffered because" in announcement(server)
-
-
 @pytest.mark.parametrize(
     ("cache", "methods"),
     [("volatile", FLUSHING_METHODS), ("none", ["fdatasync", "open_direct", "open_datasync"])],
@@ -95,11 +80,10 @@ def test_changing_the_method_under_load_loses_nothing(make_cluster, make_simdisk
     disk = make_simdisk(size="128M", cache=cache, latency_us=500, jitter_us=1000)
     trial = Trial(make_cluster(wal_dir=disk.path / "wal"), disk, {}, seed=1)
     trial.begin()
-    automatic = method(trial.cluster)[0]
     with trial.workload.running(TINY):
         for name in [*methods, None, *methods]:
             alter_system(trial.cluster, "wal_sync_method", name)
-            assert method(trial.cluster)[0] == (name or automatic)
+            assert method(trial.cluster)[0] in ([name] if name else ["fdatasync", "open_datasync"])
             trial.workload.wait_for_commits(60)
         disk.cut()
     disk.restore()

@@ -78,6 +78,7 @@ LONG = [
         "ring-block", "walspeed", True, "btrfs", 512, path="fdatasync-buffered", ring_apart=True
     ),
     Series("ring-block", "stock", True, "btrfs", 4096),
+    Series("ring-block", "walspeed", True, "ext4", 512, path="restless", ring_apart=True, laps=2),
 ]
 
 

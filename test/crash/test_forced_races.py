@@ -13,7 +13,7 @@ import pytest
 from crash.harm import LOST, commit_some, harm_unless_none, long, with_fault
 from support.injection import InjectionPoints
 from support.processes import wal_writer_stopped
-from support.servers import KB, QUIET, wait_until
+from support.servers import KB, QUIET, alter_system, wait_until
 from support.wal import PAGE, Wal, emit, end_position, flush_position, parse_lsn
 
 OLDEST_WRITE = "oldest-wal-before-write"
@@ -98,6 +98,22 @@ def test_an_older_image_of_a_block_never_lands_last(make_race, fault):
         race.trial.cut_now()
     with harm_unless_none(fault, LOST):
         race.trial.recover()
+
+
+@pytest.mark.parametrize("fault", ["none", "mixed_methods"])
+def test_a_new_method_waits_for_the_writes_of_the_old(make_race, fault):
+    """What mixing them would damage depends on the kernel, so this looks for the mixing itself."""
+    race = make_race("disk", fault, "measured")
+    alter_system(race.cluster, "wal_sync_method", "open_datasync")
+    with race.oldest_write_held(offset=0):
+        alter_system(race.cluster, "wal_sync_method", None)
+        before = race.trial.engine()["writes"]
+        commit = race.commit()
+        assert race.trial.engine()["writes"] - before == (fault == "mixed_methods")
+        race.points.detach(OLDEST_WRITE)
+        commit.result()
+        race.trial.cut_now()
+    race.trial.recover()
 
 
 @pytest.mark.parametrize("fault", ["none", "zero_overlap"])

@@ -26,6 +26,7 @@ class Series(NamedTuple):
 
 SAMPLE = [
     Series("ext4", 512, "walspeed", "measured", "volatile", "cluster"),
+    Series("ext4", 512, "walspeed", "restless", "volatile", "wal"),
     Series("xfs", 512, "stock", "open_direct", "none", "wal"),
     Series("btrfs", 4096, "walspeed", "fdatasync-buffered", "volatile", "wal"),
     # The server that users run, whose timing differs most from the others'.
@@ -44,6 +45,7 @@ def matrix():
         rest = itertools.cycle(itertools.product(caches, ["wal", "cluster"]))
         yield from (Series(*case, path, *next(rest)) for case in cases)
     yield Series("ext4", 512, "walspeed", "measured", "volatile", "wal", segment_mb=64)
+    yield Series("xfs", 512, "walspeed", "restless", "volatile", "wal", segment_mb=64)
 
 
 LONG = [series for series in matrix() if series not in SAMPLE]
@@ -64,7 +66,7 @@ def test_power_cuts(make_trial, tally, series):
     trial = make_trial(**series._asdict())
     engine = trial.engine()
     assert engine["engine"] == "disk"
-    if series.path != "measured":
+    if series.path not in ("measured", "restless"):
         assert engine["sync_method"] == WRITE_PATHS[series.path]["wal_sync_method"]
         assert engine["direct_io"] == series.path.endswith("direct")
 

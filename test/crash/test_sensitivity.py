@@ -14,6 +14,7 @@ BURSTS = [*TINY, Client.large, Client.large]
     ("path", "cuts"),
     [
         ("fdatasync-buffered", 1),  # nothing survives in the page cache
+        ("restless", 4),
         ("open_datasync-direct", 4),  # a write may survive in the disk's cache, if seldom all
     ],
 )

@@ -4,6 +4,7 @@ from walspeed_harness.cluster import Settings
 
 WRITE_PATHS: dict[str, Settings] = {
     "measured": {},
+    "restless": {"walspeed.debug_restless": True},
     "fdatasync-buffered": {"wal_sync_method": "fdatasync"},
     "fdatasync-direct": {"wal_sync_method": "fdatasync", "debug_io_direct": "wal"},
     "open_datasync-buffered": {"wal_sync_method": "open_datasync"},
@@ -11,7 +12,7 @@ WRITE_PATHS: dict[str, Settings] = {
     "open_direct": {"wal_sync_method": "open_direct"},
 }
 
-FLUSHING_PATHS = [name for name in WRITE_PATHS if name != "open_direct"]
+FLUSHING_PATHS = [name for name in WRITE_PATHS if name not in ("open_direct", "restless")]
 
 NO_WORKER: Settings = {"walspeed.debug_helpers": False}
 
