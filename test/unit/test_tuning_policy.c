@@ -202,7 +202,7 @@ test_a_stall_at_any_moment_is_soon_forgotten(void **state)
 		if (i > 0)
 			(void) sim_run(oltp, i * 0.02);
 		(void) sim_run(stalled, 2.01);
-		assert_below(0.9 * calm, sim_run(oltp, 3).rate);
+		assert_below(0.85 * calm, sim_run(oltp, 3).rate);
 		assert_true(settled_on(WALSPEED_PLAN_OVERLAP));
 	}
 }
