@@ -72,6 +72,15 @@ groups:
           summary: "One commit in a hundred on {{ $labels.instance }} waits {{ $value | humanizeDuration }} for WAL"
           description: Read pg_walspeed_advice.
 
+      # The finding stands while the server is idle, and then hurts nobody.
+      - alert: WalspeedVolumeAtCap
+        expr: walspeed_tuning_at_cap == 1 and rate(walspeed_writes_total[5m]) > 100
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "The WAL volume of {{ $labels.instance }} queues writes, as one does at its cap"
+          description: Compare its IOPS and throughput with what you have provisioned.
+
       - alert: WalspeedSlowStandby
         expr: rate(walspeed_standby_wait_seconds_total[5m]) / rate(walspeed_standby_waits_total[5m]) > 0.1
         for: 10m

@@ -67,6 +67,16 @@ walspeed_write:
   metrics:
     - duration_seconds: {usage: HISTOGRAM, description: "How long durable writes took."}
 
+walspeed_tuning:
+  master: true
+  query: |
+    SELECT overlapping::int, at_cap::int, method_changes AS changes_total
+    FROM pg_stat_walspeed WHERE at_cap IS NOT NULL
+  metrics:
+    - overlapping: {usage: GAUGE, description: "Whether commits overlap their writes at present."}
+    - at_cap: {usage: GAUGE, description: "Whether the volume was measured to queue writes."}
+    - changes_total: {usage: COUNTER, description: "Changes in how the engine writes."}
+
 walspeed_worker:
   master: true
   query: SELECT worker_running::int AS running FROM pg_stat_walspeed WHERE worker_running IS NOT NULL

@@ -39,21 +39,20 @@ gather_setup(const WalspeedInForce *in_force)
 		.asynchronous = synchronous_commit == SYNCHRONOUS_COMMIT_OFF,
 		.preallocation_off = walspeed_preallocate_mb == 0,
 	};
-	const WalspeedMethod *method = &in_force->method;
+	WalspeedSync sync = in_force->method.sync;
 
 	if (in_force->engine == NULL)
 		return setup;
-	setup.method = psprintf("%s%s", walspeed_sync_name(method->sync), method->direct ? " with direct I/O" : "");
+	setup.method = in_force->tuned ? in_force->status.reason : walspeed_sync_name(sync);
 	setup.in_memory = walspeed_medium != WALSPEED_MEDIUM_BLOCK;
 	setup.emulated = walspeed_medium == WALSPEED_MEDIUM_EMULATED;
-	setup.fixed_method = !walspeed_sync_is_mapped(method->sync) && !walspeed_may_tune(WALSPEED_TUNE_WAL_SYNC_METHOD);
+	setup.fixed_method = !walspeed_sync_is_mapped(sync) && !walspeed_may_tune(WALSPEED_TUNE_WAL_SYNC_METHOD);
 
 	/* Only the engine that forms groups has the other choices. */
 	if (in_force->engine->delays_commits)
 	{
 		setup.fixed_delay = !walspeed_may_tune(WALSPEED_TUNE_COMMIT_DELAY);
 		setup.fixed_padding = !walspeed_padding;
-		setup.buffered_for_decoding = wal_level >= WAL_LEVEL_LOGICAL && !method->direct;
 	}
 	return setup;
 }
@@ -113,6 +112,8 @@ gather_commits(const WalspeedInForce *in_force)
 	facts.stalls = tally(counts[WALSPEED_STALLS], counts[WALSPEED_STALL_TIME_US] * NS_PER_US);
 	facts.ring_stalls = counts[WALSPEED_RING_STALLS];
 	facts.standby_waits = tally(counts[WALSPEED_STANDBY_WAITS], counts[WALSPEED_STANDBY_WAIT_NS]);
+	facts.write_seconds = (double) in_force->status.latency_us / USECS_PER_SEC;
+	facts.capped = in_force->status.at_cap;
 	facts.waiting_for_standby = count_waiting_for_standby();
 	facts.standbys_missing = count_missing_standbys();
 	return facts;

@@ -98,32 +98,34 @@ judge_durability(WalspeedDiagnosis *diagnosis, const WalspeedSetup *setup)
 static void
 describe_engine(WalspeedDiagnosis *diagnosis, const WalspeedSetup *setup)
 {
-	char	   *finding;
-
 	if (setup->method == NULL)
-	{
 		remark(diagnosis, "engine", psprintf("PostgreSQL's own code writes WAL (%s).", setup->engine_reason),
 			   setup->declined ? "Remove the cause that the log gives, and restart." :
 			   "To compare, remove walspeed.engine, restart, and read the commit wait under the same load.");
-		return;
-	}
-	finding = psprintf("The %s engine (%s) writes WAL. Its sync method is %s", setup->engine, setup->engine_reason, setup->method);
-	if (setup->in_flight_limit > 0)
-		finding = psprintf("%s, and it keeps at most %s in flight", finding, several(setup->in_flight_limit, "write"));
-	finding = setup->method_reason ? psprintf("%s. %s", finding, setup->method_reason) : psprintf("%s.", finding);
-	remark(diagnosis, "engine", finding, NULL);
+	else
+		remark(diagnosis, "engine",
+			   psprintf("The %s engine (%s) writes WAL with %s.", setup->engine, setup->engine_reason, setup->method), NULL);
 }
 
 /*
- * The least that a commit can wait, or 0 if that is unknown. The average of all
- * writes is second best, since it takes in large ones and those that queued.
+ * The time of a write is known in two ways. The average covers the same period
+ * as the waits, but takes in large writes. The typical time leaves those out,
+ * but is of this moment only. Each judgement takes the one that makes it the
+ * harder to reach.
  */
+static double
+average_write(const WalspeedCommitFacts *facts)
+{
+	return facts->timed_writes.count >= WALSPEED_ENOUGH_WRITES ? mean(facts->timed_writes) : 0;
+}
+
+/* About the least that a commit can wait, or 0 if that is unknown. */
 static double
 device_limit(const WalspeedCommitFacts *facts)
 {
-	if (facts->lone_write_seconds > 0)
-		return facts->lone_write_seconds;
-	return facts->timed_writes.count >= WALSPEED_ENOUGH_WRITES ? mean(facts->timed_writes) : 0;
+	double		average = average_write(facts);
+
+	return facts->write_seconds > 0 ? Min(facts->write_seconds, average) : average;
 }
 
 static void
@@ -147,6 +149,8 @@ describe_wait(WalspeedDiagnosis *diagnosis, const WalspeedCommitFacts *facts)
 
 	if (limit > 0)
 		finding = psprintf("%s One durable write takes the device %s.", finding, duration(limit));
+	if (average_write(facts) > NEAR_LIMIT * limit)
+		finding = psprintf("%s Large or slow writes raised the average to %s.", finding, duration(average_write(facts)));
 	if (wait < NEGLIGIBLE_WAIT_SECONDS)
 		advice = "Commits hardly wait for this server's WAL, so look for speed elsewhere.";
 	else if (wait <= NEAR_LIMIT * limit)
@@ -187,8 +191,8 @@ static void
 judge_cap(WalspeedDiagnosis *diagnosis, const WalspeedCommitFacts *facts)
 {
 	if (facts->capped)
-		remark(diagnosis, "cap", "The volume behaves as if it were at a cap: more writes at once only make each slower.",
-			   "Compare its IOPS and throughput with what you have provisioned. Raise them, or give WAL a volume of its own.");
+		remark(diagnosis, "cap", "Writes took longer beside others than alone, as on a volume that is at a cap or serves one write at a time.",
+			   "Compare the volume's IOPS and throughput with what you have provisioned. Raise them, or give WAL a volume of its own.");
 }
 
 static void
@@ -213,16 +217,13 @@ judge_settings(WalspeedDiagnosis *diagnosis, const WalspeedSetup *setup)
 {
 	if (setup->fixed_method)
 		remark(diagnosis, "setting", "wal_sync_method is set, so the engine does not choose how to write.",
-			   "Remove wal_sync_method from the configuration, restart, and compare the commit wait.");
+			   "Remove wal_sync_method from the configuration, reload, and compare the commit wait.");
 	if (setup->fixed_delay)
 		remark(diagnosis, "setting", "commit_delay is set, so the engine does not choose how long commits wait to share a write.",
 			   "Remove commit_delay from the configuration, reload, and compare the commit wait.");
 	if (setup->fixed_padding)
 		remark(diagnosis, "setting", "walspeed.padding is off, so small commits cannot overlap their writes.",
 			   "If up to 30% more WAL is acceptable, turn it on, reload, and compare the commit wait.");
-	if (setup->buffered_for_decoding)
-		remark(diagnosis, "setting", "wal_level is logical, so WAL goes through the page cache, where small commits cannot overlap their writes.",
-			   "If nothing uses logical decoding, set wal_level = replica, restart, and compare the commit wait.");
 }
 
 static void
@@ -230,6 +231,7 @@ judge_local_waits(WalspeedDiagnosis *diagnosis, const WalspeedSetup *setup, cons
 				  double all_waits)
 {
 	double		limit = device_limit(facts);
+	double		longer = Max(average_write(facts), facts->write_seconds);
 	double		wait = mean(facts->waits);
 	bool		lone = judge_company(diagnosis, setup, facts);
 	int			before = diagnosis->count;
@@ -240,9 +242,9 @@ judge_local_waits(WalspeedDiagnosis *diagnosis, const WalspeedSetup *setup, cons
 		return;
 	if (!lone)
 		judge_settings(diagnosis, setup);
-	if (diagnosis->count == before && wait > UNEXPLAINED * limit)
+	if (diagnosis->count == before && wait > UNEXPLAINED * longer)
 		remark(diagnosis, "unexplained",
-			   psprintf("Commits wait as long as %.1f writes take, and nothing that walspeed measures says why.", wait / limit),
+			   psprintf("Commits wait as long as %.1f writes take, and nothing that walspeed measures says why.", wait / longer),
 			   "Check whether the processors are saturated, and whether bulk loads or other users keep the WAL device busy.");
 }
 

@@ -25,8 +25,6 @@ typedef struct WalspeedSetup
 	const char *engine;
 	const char *engine_reason;
 	const char *method;			/* NULL if PostgreSQL's own code writes WAL */
-	const char *method_reason;	/* a sentence, or NULL */
-	int			in_flight_limit;	/* 0 if the engine does not say */
 	bool		declined;		/* the chosen engine could not take over */
 	bool		in_memory;		/* commits go to persistent memory */
 	bool		emulated;
@@ -38,7 +36,6 @@ typedef struct WalspeedSetup
 	bool		fixed_method;
 	bool		fixed_padding;
 	bool		fixed_delay;
-	bool		buffered_for_decoding;
 } WalspeedSetup;
 
 /* What a primary has measured in the last so many seconds. */
@@ -56,7 +53,7 @@ typedef struct WalspeedCommitFacts
 	WalspeedTally standby_waits;
 
 	/* These are of the present moment. */
-	double		lone_write_seconds; /* 0 if unknown */
+	double		write_seconds;	/* of a typical write, or 0 if unknown */
 	bool		capped;
 	int			waiting_for_standby;
 	int			standbys_missing;

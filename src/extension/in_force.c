@@ -22,6 +22,7 @@ walspeed_in_force(void)
 		in_force.name = walspeed_engine->name;
 		in_force.engine = walspeed_engine;
 		in_force.method = walspeed_engine->method(&in_force.block_size);
+		in_force.tuned = walspeed_write_status(&in_force.status);
 	}
 	return in_force;
 }

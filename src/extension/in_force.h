@@ -9,6 +9,7 @@
 #define WALSPEED_IN_FORCE_H
 
 #include "walspeed/commit/engine.h"
+#include "walspeed/commit/tuning/status.h"
 
 typedef struct WalspeedInForce
 {
@@ -19,6 +20,8 @@ typedef struct WalspeedInForce
 	const WalspeedEngine *engine;
 	WalspeedMethod method;
 	uint32		block_size;
+	bool		tuned;			/* else the status is all zero */
+	WalspeedWriteStatus status;
 } WalspeedInForce;
 
 /* The texts are constant or palloc'd. */

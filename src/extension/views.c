@@ -129,6 +129,19 @@ set_reading(Row *row, const WalspeedReading *reading, const char *const *names, 
 }
 
 static void
+set_status(Row *row, const WalspeedWriteStatus *status)
+{
+	set_message(row, "method_reason", status->reason);
+	set_column(row, "method_changes", INT8OID, Int64GetDatum(status->changes));
+	set_column(row, "overlapping", BOOLOID, BoolGetDatum(status->overlaps));
+	set_column(row, "padding", BOOLOID, BoolGetDatum(status->pads));
+	set_column(row, "gathering", BOOLOID, BoolGetDatum(status->gathers));
+	set_column(row, "at_cap", BOOLOID, BoolGetDatum(status->at_cap));
+	if (status->latency_us > 0)
+		set_column(row, "device_latency_us", INT8OID, Int64GetDatum(status->latency_us));
+}
+
+static void
 set_engine(Row *row)
 {
 	WalspeedInForce in_force = walspeed_in_force();
@@ -143,6 +156,8 @@ set_engine(Row *row)
 	set_column(row, "direct_io", BOOLOID, BoolGetDatum(in_force.method.direct));
 	set_column(row, "block_size", INT4OID, Int32GetDatum(in_force.block_size));
 	set_column(row, "worker_running", BOOLOID, BoolGetDatum(walspeed_helpers_running(WALSPEED_WORKER) > 0));
+	if (in_force.tuned)
+		set_status(row, &in_force.status);
 }
 
 static void

@@ -7,6 +7,14 @@
 -- execute pg_stat_get_walspeed(). Copies of their grants would not do: pg_dump
 -- takes what a script has granted for the extension's own, and leaves it out.
 CREATE FUNCTION pg_stat_get_walspeed_1_1(
+    OUT method_reason text,
+    OUT method_changes bigint,
+    OUT overlapping boolean,
+    OUT padding boolean,
+    OUT gathering boolean,
+    OUT at_cap boolean,
+    OUT device_latency_us bigint,
+    OUT read_back_bytes bigint,
     OUT timed_commits bigint,
     OUT commit_wait_time_us bigint,
     OUT commit_wait_us bigint[],

@@ -12,6 +12,7 @@ from support.servers import (
     QUIET,
     commit,
     committing,
+    engine,
     make_synchronous,
     wait_for_replay,
     wait_until,
@@ -64,6 +65,18 @@ def test_from_too_little_to_a_lone_client_to_a_setting(make_server, make_simdisk
 
     wait_until(held_back, "commits queue behind writes that cannot overlap")
     assert "lone client" not in advice(server)
+
+
+@pytest.mark.long
+def test_a_volume_at_its_cap(make_server, make_simdisk):
+    disk = make_simdisk(size="256M", cache="none", write_us=1000, iops=300)
+    server = make_server(QUIET, disk=disk)
+    with committing(server):
+        wait_until(lambda: "cap" in advice(server), "the cap is found")
+        wait_until(lambda: engine(server)["at_cap"], "the other view shows it too")
+    row = engine(server)
+    assert row["method_changes"] > 0 and row["device_latency_us"] >= 1000
+    assert row["sync_method"] in row["method_reason"]
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_view_has_one_row_that_counts_commits(make_server):
     server = make_server(QUIET)
     assert server.sql("SELECT engine FROM pg_stat_walspeed") == [("disk",)]
     nulls = {column for column, value in engine(server).items() if value is None}
-    assert nulls == {
+    assert nulls - {"device_latency_us"} == {
         "ring_bytes",
         "ring_used_bytes",
         "drained_lsn",

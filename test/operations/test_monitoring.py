@@ -215,6 +215,11 @@ def test_each_alert_fires_when_due_and_not_before(server, scrape, work):
             changed(commit_wait_seconds_bucket=all_waits_of(0.12)),
             changed(commit_wait_seconds_bucket=all_waits_of(0.06)),
         ],
+        "VolumeAtCap": [
+            changed(tuning_at_cap=level(1), writes_total=rising(60 * 500)),
+            changed(tuning_at_cap=level(0), writes_total=rising(60 * 500)),
+            changed(tuning_at_cap=level(1)),
+        ],
         "SlowStandby": [standby_waits_of(0.12), standby_waits_of(0.08)],
         "ReplayWithoutHelpers": [
             changed(replay_active=level(1)),

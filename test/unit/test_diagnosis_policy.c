@@ -86,10 +86,10 @@ test_the_wait_stands_beside_the_limit(void **state)
 	assert_true(says("near the device's limit"));
 	assert_true(says("25% of the writes began while another was in flight"));
 
-	facts.lone_write_seconds = 800e-6;
+	facts.write_seconds = 700e-6;
 	facts.overlapped = 0;
 	assert_primary(USUAL);
-	assert_true(says("takes the device 800 us"));
+	assert_true(says("takes the device 700 us. Large or slow writes raised the average to 1.0 ms."));
 	assert_false(says("near the device's limit") || says("while another"));
 }
 
@@ -156,8 +156,8 @@ test_a_negligible_wait_has_no_cause(void **state)
 static void
 test_a_setting_is_named_only_if_there_is_something_to_gain(void **state)
 {
-	bool	   *flags[] = {&setup.fixed_method, &setup.fixed_delay, &setup.fixed_padding, &setup.buffered_for_decoding};
-	const char *names[] = {"wal_sync_method", "commit_delay", "walspeed.padding", "wal_level"};
+	bool	   *flags[] = {&setup.fixed_method, &setup.fixed_delay, &setup.fixed_padding};
+	const char *names[] = {"wal_sync_method", "commit_delay", "walspeed.padding"};
 
 	for (int i = 0; i < lengthof(flags); i++)
 	{
@@ -180,6 +180,12 @@ test_a_long_wait_has_a_cause_or_is_called_unexplained(void **state)
 	assert_true(says("6.0 writes"));
 	facts.capped = true;
 	assert_primary(USUAL ", cap");
+
+	/* The device was slow for a while, and is fast again. */
+	facts.capped = false;
+	facts.write_seconds = 1e-3;
+	facts.timed_writes = each(4000, 4);
+	assert_primary(USUAL);
 }
 
 static void
@@ -280,7 +286,7 @@ test_any_facts_give_readable_rows(void **state)
 	bool	   *flags[] = {
 		&setup.declined, &setup.in_memory, &setup.emulated, &setup.fsync_off, &setup.asynchronous,
 		&setup.preallocation_off, &setup.fixed_method, &setup.fixed_padding, &setup.fixed_delay,
-		&setup.buffered_for_decoding, &facts.capped, &replay.enabled, &replay.reads_off, &replay.at_set_depth,
+		&facts.capped, &replay.enabled, &replay.reads_off, &replay.at_set_depth,
 	};
 
 	for (int trial = 0; trial < TRIALS; trial++)
@@ -297,7 +303,7 @@ test_any_facts_give_readable_rows(void **state)
 		facts.timed_writes = any_tally();
 		facts.stalls = replay.stalls = any_tally();
 		facts.standby_waits = any_tally();
-		facts.lone_write_seconds = any_count() / 1e9;
+		facts.write_seconds = any_count() / 1e9;
 		facts.waiting_for_standby = draw(0, 2);
 		facts.standbys_missing = draw(0, 2);
 		assert_readable(walspeed_diagnose_primary(&setup, &facts));
