@@ -29,9 +29,10 @@ ROOMS = {
     "commit": {"os", "core", "pool"},
     "replay": {"os", "core", "pool"},
     "skip": {"os", "core", "pool"},
-    "walspeed": EVERYTHING,
+    "preflight": EVERYTHING,
+    "walspeed": EVERYTHING | {"preflight"},
     "extension": EVERYTHING,
-    "cli": EVERYTHING,
+    "cli": EVERYTHING | {"preflight"},
 }
 ENGINES: dict[str, set[str]] = {"commit/disk": set(), "commit/mapped": set(), "commit/ring": set()}
 UNDER_REPLAY = {"replay/stats", "replay/state"}

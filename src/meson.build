@@ -26,6 +26,7 @@ walspeed_common_sources = files(
   'os/pmem.c',
   'os/pmem_sim.c',
   'os/sync_method.c',
+  'preflight/protocol.c',
 )
 
 # No *_access.c is listed: the PostgreSQL file that it is named after includes it.
@@ -71,11 +72,20 @@ backend_sources += walspeed_common_sources + files(
   'os/batch_write.c',
   'os/cpu.c',
   'os/futex.c',
+  'os/read_only.c',
   'pool/census.c',
   'pool/crosscheck.c',
   'pool/guess.c',
   'pool/lookup.c',
   'pool/write.c',
+  'preflight/answers.c',
+  'preflight/configuration.c',
+  'preflight/facts.c',
+  'preflight/huge_pages.c',
+  'preflight/libraries.c',
+  'preflight/locales.c',
+  'preflight/logins.c',
+  'preflight/preflight.c',
   'replay/archive/fetch.c',
   'replay/archive/fetch_check.c',
   'replay/archive/fetch_doubt.c',

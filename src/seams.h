@@ -45,6 +45,17 @@ extern void walspeed_commit_wait_end(int64 began_ns);
 extern int64 walspeed_standby_wait_begin(void);
 extern void walspeed_standby_wait_end(int64 began_ns);
 
+/* preflight/preflight.c: this process only checks whether a server could start. */
+extern bool walspeed_preflight;
+extern bool walspeed_preflight_begin(const char *name);
+pg_noreturn extern void walspeed_preflight_run(void);
+
+/* preflight/configuration.c */
+extern void walspeed_preflight_bad_values(const ConfigVariable *items);
+
+/* preflight/libraries.c */
+extern bool walspeed_skip_library_init;
+
 /* core/helpers.c */
 struct BackgroundWorker;
 struct RegisteredBgWorker;

@@ -12,12 +12,13 @@
  *   commit/     writing WAL; start at engine.c
  *   replay/     recovery and standbys; start at replay.c
  *   skip/       bulk loads under wal_level = minimal; start at skip.c
+ *   preflight/  the server's part of "pg_walspeed check"
  *   extension/  the views
  *   cli/        pg_walspeed
  *
  * Each of the first three may use those above it. commit/, replay/ and skip/
- * may use those three, and never each other. Only this file, extension/ and
- * cli/ see across them, and "make lint" checks that.
+ * may use those three, and never each other. Only this file and the last
+ * three see across them, and "make lint" checks that.
  *
  * docs/internals/architecture.md has the design.
  *
@@ -107,7 +108,7 @@ static const WalspeedRole roles[WALSPEED_NUM_ROLES] = {
 void
 walspeed_init(void)
 {
-	walspeed_settings_define();
+	walspeed_settings_define(walspeed_preflight ? LOG : FATAL);
 	walspeed_engine_select();
 	walspeed_helpers_register(roles);
 }

@@ -16,6 +16,7 @@ typedef enum WalspeedExit
 	WALSPEED_EXIT_NEEDS_DRAIN = 2,
 	WALSPEED_EXIT_RUNNING = 3,
 	WALSPEED_EXIT_UNUSABLE = 4,
+	WALSPEED_EXIT_BLOCKED = 5,
 } WalspeedExit;
 
 #endif							/* WALSPEED_EXIT_STATUS_H */

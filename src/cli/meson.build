@@ -1,4 +1,12 @@
 pg_walspeed_sources = files(
+  'check/catalogs.c',
+  'check/check.c',
+  'check/cluster.c',
+  'check/files.c',
+  'check/options.c',
+  'check/outcome.c',
+  'check/output.c',
+  'check/run.c',
   'pg_walspeed.c',
   'probe/advice_policy.c',
   'probe/json.c',
@@ -15,6 +23,6 @@ pg_walspeed_sources = files(
 bin_targets += executable('pg_walspeed',
   pg_walspeed_sources + walspeed_common_sources + xlogreader_sources,
   c_args: ['-DFRONTEND'],
-  dependencies: [frontend_code, thread_dep],
+  dependencies: [frontend_code, libpq, thread_dep],
   kwargs: default_bin_args,
 )

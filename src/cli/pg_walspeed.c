@@ -6,6 +6,7 @@
  *   ring_commands.c  status, drain and discard, for a stopped server's ring
  *   wal_commands.c   what they then do about the end of WAL
  *   wal_end.c        finding that end
+ *   check/           whether a cluster will work under walspeed
  *   probe/           measuring storage, and advising on it
  *
  * The work on rings and WAL is done by the server's own code in commit/ring/
@@ -22,6 +23,7 @@
 #include "common/file_perm.h"
 #include "common/logging.h"
 #include "getopt_long.h"
+#include "walspeed/cli/check/check.h"
 #include "walspeed/cli/probe/probe.h"
 #include "walspeed/cli/ring_commands.h"
 #include "walspeed/version.h"
@@ -45,30 +47,34 @@ static const char *progname;
 static void
 usage(void)
 {
-	printf("%s probes storage for WAL, and examines and readies the WAL of a stopped server.\n\n", progname);
+	printf("%s checks a cluster before a switch, probes storage for WAL, and examines\nand readies the WAL of a stopped server.\n\n", progname);
 	printf("Usage:\n");
+	printf("  %s check   [-D DIR] [-d CONNSTR] [--json]\n", progname);
 	printf("  %s probe   [--json] DIR\n", progname);
 	printf("  %s status  [-D DATADIR] [--ring FILE]\n", progname);
 	printf("  %s drain   [-D DATADIR] [--ring FILE]\n", progname);
 	printf("  %s discard [-D DATADIR] [--ring FILE] --force\n", progname);
 	printf("\nCommands:\n");
+	printf("  check                  say whether a cluster, which may be running, will work under walspeed\n");
 	printf("  probe                  measure the storage under DIR, and advise on settings\n");
 	printf("  status                 say whether a ring must be drained or WAL is damaged\n");
 	printf("  drain                  copy a ring to pg_wal and erase stale WAL, so that stock can start\n");
 	printf("  discard                give up the commits of a lost or damaged ring, or of damaged WAL\n");
 	printf("\nOptions:\n");
-	printf("  -D, --pgdata=DATADIR   data directory (default: PGDATA)\n");
+	printf("  -D, --pgdata=DATADIR   data directory (default: PGDATA); for check, also that of the configuration\n");
+	printf("  -d, --dbname=CONNSTR   let check connect to the running server, as with -d postgres\n");
 	printf("  -f, --force            confirm that commits may be lost\n");
-	printf("      --json             report the probe as JSON\n");
+	printf("      --json             report the check or the probe as JSON\n");
 	printf("      --ring=FILE        the ring, if it is not where the server left it\n");
 	printf("  -V, --version          output version information, then exit\n");
 	printf("  -?, --help             show this help, then exit\n");
 	printf("\nExit status:\n");
-	printf("  0  the probe has reported; or no ring needs to be drained, or none does any more\n");
+	printf("  0  nothing blocks the switch; the probe has reported; or no ring needs to be drained\n");
 	printf("  1  error\n");
 	printf("  2  a ring needs to be drained\n");
 	printf("  3  the server is running\n");
 	printf("  4  WAL is damaged, or the ring is missing, damaged, stale, locked or another cluster's\n");
+	printf("  5  something blocks the switch\n");
 }
 
 pg_noreturn static void
@@ -116,6 +122,17 @@ find_command(int count, char **words)
 	try_help();
 }
 
+static const char *
+require_data_directory(const char *given)
+{
+	const char *directory = given ? given : getenv("PGDATA");
+
+	if (directory != NULL && directory[0] != '\0')
+		return directory;
+	pg_log_error("no data directory specified, and PGDATA is not set");
+	try_help();
+}
+
 static void
 enter_data_directory(const char *path, const Command *command)
 {
@@ -142,12 +159,14 @@ main(int argc, char **argv)
 {
 	static const struct option options[] = {
 		{"pgdata", required_argument, NULL, 'D'},
+		{"dbname", required_argument, NULL, 'd'},
 		{"force", no_argument, NULL, 'f'},
 		{"ring", required_argument, NULL, 1},
 		{"json", no_argument, NULL, 2},
 		{NULL, 0, NULL, 0}
 	};
 	const char *data_directory = NULL;
+	const char *connection = NULL;
 	const char *ring_path = NULL;
 	const Command *command;
 	bool		force = false;
@@ -170,10 +189,12 @@ main(int argc, char **argv)
 		}
 	}
 
-	while ((option = getopt_long(argc, argv, "D:f", options, NULL)) != -1)
+	while ((option = getopt_long(argc, argv, "D:d:f", options, NULL)) != -1)
 	{
 		if (option == 'D')
 			data_directory = optarg;
+		else if (option == 'd' && optarg[0] != '\0')
+			connection = optarg;
 		else if (option == 'f')
 			force = true;
 		else if (option == 1 && optarg[0] != '\0')
@@ -184,6 +205,8 @@ main(int argc, char **argv)
 		{
 			if (option == 1)
 				pg_log_error("no ring specified after --ring");
+			else if (option == 'd')
+				pg_log_error("no database specified after --dbname");
 			try_help();
 		}
 	}
@@ -192,19 +215,27 @@ main(int argc, char **argv)
 	{
 		refuse_option(data_directory != NULL, "probe", "--pgdata");
 		refuse_option(ring_path != NULL, "probe", "--ring");
+		refuse_option(connection != NULL, "probe", "--dbname");
 		refuse_option(force, "probe", "--force");
 		walspeed_probe(find_directory(argc - optind - 1, argv + optind + 1), json);
 		return 0;
 	}
 
-	command = find_command(argc - optind, argv + optind);
-	if (data_directory == NULL)
-		data_directory = getenv("PGDATA");
-	if (data_directory == NULL || data_directory[0] == '\0')
+	if (optind < argc && strcmp(argv[optind], "check") == 0)
 	{
-		pg_log_error("no data directory specified, and PGDATA is not set");
-		try_help();
+		refuse_option(ring_path != NULL, "check", "--ring");
+		refuse_option(force, "check", "--force");
+		if (optind + 1 < argc)
+		{
+			pg_log_error("too many command-line arguments (first is \"%s\")", argv[optind + 1]);
+			try_help();
+		}
+		return walspeed_check(argv[0], require_data_directory(data_directory), connection, json);
 	}
+
+	command = find_command(argc - optind, argv + optind);
+	data_directory = require_data_directory(data_directory);
+	refuse_option(connection != NULL, command->name, "--dbname");
 	refuse_option(json, command->name, "--json");
 	refuse_option(force && !command->needs_force, command->name, "--force");
 	if (command->needs_force && !force)

@@ -24,6 +24,7 @@ typedef struct GivenSetting
 {
 	char	   *name;
 	char	   *value;
+	char	   *place;			/* NULL unless it is in a file */
 } GivenSetting;
 
 int			walspeed_engine_setting = WALSPEED_ENGINE_AUTO;
@@ -85,6 +86,8 @@ collect_given_settings(void)
 		setting = palloc_object(GivenSetting);
 		setting->name = pstrdup(all[i]->name);
 		setting->value = pstrdup(value ? value : "");
+		setting->place = all[i]->source != PGC_S_FILE ? NULL :
+			psprintf("line %d of configuration file \"%s\"", all[i]->sourceline, all[i]->sourcefile);
 		given = lappend(given, setting);
 	}
 	pfree(all);
@@ -111,29 +114,31 @@ list_settings(void)
  * believe in a setting that is not in force.
  */
 static void
-check_given_setting(const GivenSetting *setting)
+check_given_setting(const GivenSetting *setting, int elevel)
 {
 	struct config_generic *variable = find_option(setting->name, false, true, FATAL);
 
 	if (variable == NULL || (variable->flags & GUC_CUSTOM_PLACEHOLDER))
-		ereport(FATAL,
+		ereport(elevel,
 				errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("unrecognized configuration parameter \"%s\" with value \"%s\"",
 					   setting->name, setting->value),
-				errhint("Correct or remove it. The walspeed settings are %s.", list_settings()));
+				errhint("Correct or remove it. The walspeed settings are %s.", list_settings()),
+				setting->place ? errcontext("%s", setting->place) : 0);
 
 	/* Defining the variable has already warned of the reason. */
-	if (set_config_option(setting->name, setting->value, PGC_POSTMASTER,
-						  PGC_S_OVERRIDE, GUC_ACTION_SET, false, DEBUG5, false) == 0)
-		ereport(FATAL,
+	else if (set_config_option(setting->name, setting->value, PGC_POSTMASTER,
+							   PGC_S_OVERRIDE, GUC_ACTION_SET, false, DEBUG5, false) == 0)
+		ereport(elevel,
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("invalid value for parameter \"%s\": \"%s\"",
 					   setting->name, setting->value),
-				errhint("Correct or remove it. %s", variable->long_desc));
+				errhint("Correct or remove it. %s", variable->long_desc),
+				setting->place ? errcontext("%s", setting->place) : 0);
 }
 
 void
-walspeed_settings_define(void)
+walspeed_settings_define(int elevel)
 {
 	List	   *given = collect_given_settings();
 
@@ -200,11 +205,17 @@ walspeed_settings_define(void)
 	walspeed_faults_define_settings();
 
 	foreach_ptr(GivenSetting, setting, given)
-		check_given_setting(setting);
+		check_given_setting(setting, elevel);
 	MarkGUCPrefixReserved("walspeed");
 
 	for (int i = 0; i < WALSPEED_NUM_TUNABLES; i++)
 		tunables[i] = find_option(tunable_names[i], false, false, FATAL);
+}
+
+const char *
+walspeed_tunable_name(WalspeedTunable tunable)
+{
+	return tunable_names[tunable];
 }
 
 /* A setting counts as set even if it was set to its default value. */

@@ -51,8 +51,10 @@ extern bool walspeed_replay_enabled;
 extern int	walspeed_replay_reads;
 extern int	walspeed_restore_ahead;
 
-/* Called once, as the server starts. A bad walspeed.* setting is FATAL. */
-extern void walspeed_settings_define(void);
+/* Called once, as the server starts. A bad walspeed.* setting is reported at "elevel". */
+extern void walspeed_settings_define(int elevel);
+
+extern const char *walspeed_tunable_name(WalspeedTunable tunable);
 
 /*
  * Has the operator left this setting alone? A reload can change the answer. It

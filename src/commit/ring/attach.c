@@ -35,6 +35,8 @@
 /* Room for the file's name, and for the ending that it gets if set aside. */
 #define NAME_BYTES 96
 
+#define MOUNT_HINT "Mount its volume, or create the directory and give it to the server's user."
+
 WalspeedRingFile walspeed_own_ring = {.fd = -1};
 
 /* The postmaster sets this, and the startup process inherits it. */
@@ -57,7 +59,7 @@ directory_is_set(void)
 pg_noreturn static void
 refuse_directory(const char *reason, const char *hint)
 {
-	ereport(FATAL,
+	ereport(ERROR,
 			errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("invalid value for parameter \"%s\": \"%s\"", "walspeed.ring_directory", walspeed_ring_directory),
 			errdetail("The directory cannot be used: %s.", reason),
@@ -75,39 +77,56 @@ refuse_inside(const char *directory, const char *other)
 	free(resolved);
 }
 
-/* Gives the directory's absolute path, creating its last component if need be. */
-static void
-make_directory(char *directory)
+bool
+walspeed_ring_examine_directory(char *directory)
 {
-	const char *hint = "Mount its volume, or create the directory and give it to the server's user.";
-	bool		created = false;
 	struct stat st;
-	char	   *resolved = realpath(walspeed_ring_directory, NULL);
+	char	   *resolved;
+	bool		exists;
 
-	if (resolved == NULL && errno == ENOENT)
+	if (!directory_is_set())
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"walspeed.engine\" is \"ring\", but \"walspeed.ring_directory\" is not set"),
+				errhint("Set it to a directory on persistent memory or a fast disk, outside the data directory."));
+
+	resolved = realpath(walspeed_ring_directory, NULL);
+	exists = resolved != NULL;
+	if (!exists && errno == ENOENT)
 	{
 		char		parent[MAXPGPATH];
 
 		strlcpy(parent, walspeed_ring_directory, sizeof(parent));
 		get_parent_directory(parent);
-		if ((resolved = realpath(parent[0] != '\0' ? parent : ".", NULL)) == NULL)
-			refuse_directory(strerror(errno), hint);
-		refuse_inside(resolved, ".");
-		refuse_inside(resolved, XLOGDIR);
-		free(resolved);
-		created = MakePGDirectory(walspeed_ring_directory) == 0 || errno == EEXIST;
-		resolved = created ? realpath(walspeed_ring_directory, NULL) : NULL;
+		resolved = realpath(parent[0] != '\0' ? parent : ".", NULL);
 	}
-	if (resolved == NULL || stat(resolved, &st) != 0 || (created && !walspeed_sync_parent(resolved)))
-		refuse_directory(strerror(errno), hint);
+	if (resolved == NULL || stat(resolved, &st) != 0)
+		refuse_directory(strerror(errno), MOUNT_HINT);
 	if (!S_ISDIR(st.st_mode))
-		refuse_directory(strerror(ENOTDIR), hint);
+		refuse_directory(strerror(ENOTDIR), MOUNT_HINT);
 	if (Max(strlen(resolved), strlen(walspeed_ring_directory)) + NAME_BYTES > MAXPGPATH)
 		refuse_directory("its path is too long", "Choose a shorter one.");
 	refuse_inside(resolved, ".");
 	refuse_inside(resolved, XLOGDIR);
 	strlcpy(directory, resolved, MAXPGPATH);
 	free(resolved);
+	return exists;
+}
+
+/* Gives the directory's absolute path, creating its last component if need be. */
+static void
+make_directory(char *directory)
+{
+	if (walspeed_ring_examine_directory(directory))
+		return;
+	if (MakePGDirectory(walspeed_ring_directory) != 0 && errno != EEXIST)
+		refuse_directory(strerror(errno), MOUNT_HINT);
+
+	/* A symbolic link may lead nowhere. */
+	if (!walspeed_ring_examine_directory(directory))
+		refuse_directory(strerror(ENOENT), MOUNT_HINT);
+	if (!walspeed_sync_parent(directory))
+		refuse_directory(strerror(errno), MOUNT_HINT);
 }
 
 /*
@@ -181,12 +200,7 @@ walspeed_ring_attach(bool create)
 	char		token[WALSPEED_RING_TOKEN_TEXT];
 
 	walspeed_ring_detach();
-	if (create && !directory_is_set())
-		ereport(FATAL,
-				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("\"walspeed.engine\" is \"ring\", but \"walspeed.ring_directory\" is not set"),
-				errhint("Set it to a directory on persistent memory or a fast disk, outside the data directory."));
-	if (!directory_is_set())
+	if (!create && !directory_is_set())
 		return;
 
 	require(walspeed_ring_identify(&self, &problem));

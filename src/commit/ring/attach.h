@@ -19,7 +19,14 @@
 extern WalspeedRingFile walspeed_own_ring;
 
 /*
- * Sets that up, in the postmaster, at each start and after each crash. Without
+ * Gives the absolute path of walspeed.ring_directory and returns true, or that
+ * of its parent if only that exists yet. It changes nothing. A setting that
+ * cannot be used raises an ERROR, which ends a postmaster.
+ */
+extern bool walspeed_ring_examine_directory(char *directory);
+
+/*
+ * Sets walspeed_own_ring up, in the postmaster, at each start and after each crash. Without
  * "create", it opens only a ring that exists. Failure here, and below, is
  * FATAL.
  */
