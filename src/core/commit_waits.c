@@ -23,6 +23,7 @@
 
 static pg_atomic_uint64 *last_end_ns;	/* of any timed commit's wait */
 static WalspeedCommitWaits own; /* this process's share of the counters */
+static int64 released_ns;		/* this process's too */
 
 static void
 init_shmem(void *memory)
@@ -97,6 +98,13 @@ walspeed_standby_wait_begin(void)
 void
 walspeed_standby_wait_end(int64 began_ns)
 {
+	released_ns = walspeed_now_ns();
 	walspeed_count(WALSPEED_STANDBY_WAITS, 1);
-	walspeed_count(WALSPEED_STANDBY_WAIT_NS, walspeed_now_ns() - began_ns);
+	walspeed_count(WALSPEED_STANDBY_WAIT_NS, released_ns - began_ns);
+}
+
+int64
+walspeed_standby_released_ns(void)
+{
+	return released_ns;
 }

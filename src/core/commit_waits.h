@@ -32,4 +32,7 @@ extern int64 walspeed_commit_wait_begin(bool brief);
 extern WalspeedCommitWaits walspeed_commit_waits_of_all(void);
 extern WalspeedCommitWaits walspeed_commit_waits_of_others(void);
 
+/* When a standby last released a commit of this process, or 0. */
+extern int64 walspeed_standby_released_ns(void);
+
 #endif							/* WALSPEED_COMMIT_WAITS_H */

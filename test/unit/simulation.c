@@ -33,6 +33,7 @@ typedef enum State
 	WORKING,
 	FLUSHING,
 	WRITING,
+	REPLICATING,
 } State;
 
 typedef struct Actor
@@ -67,6 +68,7 @@ static struct
 	int64		now_ns;
 	XLogRecPtr	inserted;
 	XLogRecPtr	flushed;
+	int64		published_ns;
 	Totals		totals;
 
 	/* The last actor is the WAL writer. */
@@ -76,6 +78,8 @@ static struct
 	int64		cpu_free_ns[CPUS];
 	int64		iops_spent_ns;
 	int64		bytes_spent_ns;
+	int64		standby_from_ns;	/* its latest flush */
+	int64		standby_until_ns;
 	int64		speed_until_ns;
 	int			slowness;		/* in percent */
 }			sim;
@@ -115,6 +119,7 @@ walspeed_xlog_publish(XLogRecPtr upto)
 	for (Actor *actor = sim.actors; actor < walwriter; actor++)
 		assert_false(actor->state == WRITING && actor->action.write.wal_end <= upto);
 	sim.flushed = upto;
+	sim.published_ns = sim.now_ns;
 }
 
 /* ---- The machine ---- */
@@ -288,9 +293,8 @@ end_write(Actor *actor)
 }
 
 static void
-end_flush(Actor *actor)
+end_commit(Actor *actor)
 {
-	walspeed_schedule_committed(&actor->request, sim.now_ns);
 	sim.totals.commits++;
 	sim.totals.wait_ns += sim.now_ns - actor->began_ns;
 	actor->state = IDLE;
@@ -299,10 +303,36 @@ end_flush(Actor *actor)
 }
 
 static void
+end_flush(Actor *actor)
+{
+	int64		one_way_ns = sim.world.round_trip_us * NS_PER_US / 2;
+	int64		received_ns = sim.published_ns + one_way_ns;
+
+	walspeed_schedule_committed(&actor->request, sim.now_ns);
+	if (sim.world.standby_us == 0)
+	{
+		end_commit(actor);
+		return;
+	}
+	if (received_ns > sim.standby_from_ns)
+	{
+		sim.standby_from_ns = Max(received_ns, sim.standby_until_ns);
+		sim.standby_until_ns = sim.standby_from_ns + vary(sim.world.standby_us * NS_PER_US);
+	}
+	actor->state = REPLICATING;
+	actor->due_ns = actor->client.released_ns = sim.standby_until_ns + one_way_ns;
+}
+
+static void
 step_client(Actor *actor)
 {
 	WalspeedBatchAction *action = &actor->action;
 
+	if (actor->state == REPLICATING)
+	{
+		end_commit(actor);
+		return;
+	}
 	if (actor->state == WORKING)
 		begin_flush(actor);
 	else if (actor->state == WRITING)
@@ -380,7 +410,7 @@ step(int64 end_ns)
 		if (client->due_ns < actor->due_ns)
 			actor = client;
 		flushing |= client->state == FLUSHING;
-		moving |= client->state != WORKING && client->due_ns != NEVER;
+		moving |= (client->state == FLUSHING || client->state == WRITING) && client->due_ns != NEVER;
 	}
 	assert_true(moving || !flushing);
 	for (int i = 0; i < sim.world.neighbours; i++)

@@ -92,6 +92,42 @@ test_random_arrivals_wait_less(void **state)
 }
 
 static void
+test_a_synchronous_standby_costs_two_writes_and_not_three(void **state)
+{
+	SimWorld	world = inserts;
+
+	world.standby_us = world.latency_us;
+	world.round_trip_us = 150;
+	for (world.clients = 4; world.clients <= 16; world.clients += 3)
+	{
+		SimResult	stock = measure(SIM_STOCK, world, false);
+
+		assert_below(1.2 * stock.rate, measure(SIM_TUNED, world, false).rate);
+	}
+}
+
+static void
+test_no_standby_or_network_makes_it_lose(void **state)
+{
+	for (int i = 0; i < 40; i++)
+	{
+		SimWorld	world = i % 4 == 0 ? arrivals : i % 2 ? inserts : oltp;
+		SimResult	stock;
+		SimResult	tuned;
+
+		world.clients = world.rate > 0 ? 16 : draw(1, 20);
+		world.standby_us = draw(100, 4000);
+		world.round_trip_us = draw(50, 2000);
+		stock = measure(SIM_STOCK, world, false);
+		tuned = measure(SIM_TUNED, world, false);
+		if (world.rate == 0)
+			assert_below(0.96 * stock.rate, tuned.rate);
+		else
+			assert_below(tuned.wait_us, 1.04 * stock.wait_us);
+	}
+}
+
+static void
 test_nothing_is_spent_where_one_group_is_as_fast(void **state)
 {
 	SimWorld	world = inserts;
@@ -271,6 +307,8 @@ main(void)
 		cmocka_unit_test(test_a_lone_client_costs_what_it_does_under_stock),
 		cmocka_unit_test(test_closed_loops_gain_for_about_twice_the_writes_at_most),
 		cmocka_unit_test(test_random_arrivals_wait_less),
+		cmocka_unit_test(test_a_synchronous_standby_costs_two_writes_and_not_three),
+		cmocka_unit_test(test_no_standby_or_network_makes_it_lose),
 		cmocka_unit_test(test_nothing_is_spent_where_one_group_is_as_fast),
 		cmocka_unit_test(test_a_volume_at_its_iops_gets_no_more_writes_than_from_stock),
 		cmocka_unit_test(test_other_programs_keep_their_share_of_a_capped_volume),

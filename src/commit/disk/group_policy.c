@@ -65,7 +65,7 @@ smooth(int64 average, int64 sample)
 static int
 clients(WalspeedCommitters committers)
 {
-	return committers.waiting + committers.writing + committers.returning;
+	return committers.waiting + committers.writing + committers.returning + committers.replicating;
 }
 
 /* A client that was expected is back, that long after the last release and the last return. */
@@ -103,17 +103,37 @@ walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 horizon_ns)
 	return pg_popcount32(*history) >= PROMPT_RETURNS;
 }
 
+/* How long a client usually waits for a standby. A stall is forgotten as soon as it is over. */
+int64
+walspeed_client_standby_ns(int64 usual_ns, int64 last_ns)
+{
+	return Min(smooth(usual_ns, last_ns), 2 * last_ns);
+}
+
+/*
+ * Should clients that a standby will release in that time count as returning?
+ *
+ * A commit takes a write here and one there, and a little more. Without a wait
+ * for that little, a third group forms, and each commit takes three writes.
+ */
+bool
+walspeed_group_is_due(const WalspeedModel *model, int64 release_in_ns)
+{
+	return release_in_ns <= model->write_ns / 2;
+}
+
 /* Is there nobody left that the group should wait for? */
 bool
 walspeed_group_is_complete(const WalspeedModel *model, WalspeedCommitters committers)
 {
-	int64		round_ns = model->first_return_ns + (committers.waiting + committers.returning - 1) * model->next_return_ns;
+	int64		round_ns = committers.standby_ns + model->first_return_ns +
+		 (committers.waiting + committers.returning - 1) * model->next_return_ns;
 
 	/*
 	 * As one group, the clients would each take a write and a round. As two,
 	 * one at the device while the other is away, they take two writes.
 	 */
-	return committers.returning == 0 || (committers.waiting >= committers.returning && round_ns >= model->write_ns + WRITE_OVERHEAD_NS);
+	return committers.returning == 0 || (committers.waiting >= committers.returning + committers.replicating && round_ns >= model->write_ns + WRITE_OVERHEAD_NS);
 }
 
 /*

@@ -26,11 +26,16 @@ typedef struct WalspeedCommitters
 	int			waiting;		/* in that group */
 	int			writing;		/* in groups whose writes are in flight */
 	int			returning;		/* released lately, and expected back soon */
+	int			replicating;	/* expected later, once a standby has their
+								 * WAL */
+	int64		standby_ns;		/* how long that takes for this group */
 } WalspeedCommitters;
 
 extern void walspeed_model_observe_return(WalspeedModel *model, int64 since_release_ns, int64 since_return_ns);
 extern int64 walspeed_group_horizon_ns(const WalspeedModel *model, WalspeedCommitters committers);
 extern bool walspeed_client_is_prompt(uint8 *history, int64 away_ns, int64 horizon_ns);
+extern int64 walspeed_client_standby_ns(int64 usual_ns, int64 last_ns);
+extern bool walspeed_group_is_due(const WalspeedModel *model, int64 release_in_ns);
 extern bool walspeed_group_is_complete(const WalspeedModel *model, WalspeedCommitters committers);
 extern int64 walspeed_group_patience_ns(const WalspeedModel *model, WalspeedCommitters committers,
 										int64 since_start_ns, int64 since_news_ns);

@@ -14,10 +14,8 @@
 
 #include <limits.h>
 
-#include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "replication/syncrep.h"
 #include "replication/walsender.h"
 #include "utils/wait_event.h"
 #include "walspeed/commit/disk/pipeline.h"
@@ -26,6 +24,7 @@
 #include "walspeed/commit/method.h"
 #include "walspeed/commit/tuning/tuner.h"
 #include "walspeed/commit/xlog_access.h"
+#include "walspeed/core/commit_waits.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/injection.h"
 #include "walspeed/core/settings.h"
@@ -131,11 +130,7 @@ do_write(const WalspeedBatchAction *action, WalspeedPlan open)
 		(void) walspeed_helper_wake(WALSPEED_WORKER);
 }
 
-/*
- * Why may this process's commits not pad WAL, so that the next batch can start
- * beside their own? A synchronous standby flushes one message at a time, so
- * more, smaller batches only make each commit wait for two of its flushes.
- */
+/* Why may this process's commits not pad WAL, so that the next batch can start beside their own? */
 const char *
 walspeed_pipeline_refuse_overlap(void)
 {
@@ -147,8 +142,6 @@ walspeed_pipeline_refuse_overlap(void)
 		return "walspeed.padding is off";
 	if (!walspeed_method(WALSPEED_PLAN_DIRECT, &block_size).direct)
 		return "only direct writes can overlap";
-	if (SyncRepRequested() && SyncRepStandbyNames[0] != '\0')
-		return "they wait for a synchronous standby";
 	return NULL;
 }
 
@@ -215,6 +208,7 @@ walspeed_pipeline_flush(XLogRecPtr upto, XLogRecPtr ready)
 	request.target = ready - upto <= WALSPEED_RIDE_ALONG_BYTES ? ready : upto;
 
 	request.client = walspeed_engine_is_committing() ? &client : NULL;
+	client.released_ns = walspeed_standby_released_ns();
 
 	serve(&request);
 	if (request.client)

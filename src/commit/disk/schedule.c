@@ -47,6 +47,8 @@ typedef struct Batch
 
 	int			members;		/* the flushes that wait for it */
 	int			prompt_members; /* those expected to commit again soon */
+	int64		standby_ns;		/* the longest that those usually wait for a
+								 * standby */
 	XLogRecPtr	end;			/* while open, the most that a member wants */
 
 	/* While open */
@@ -59,6 +61,8 @@ typedef struct Batch
 	XLogRecPtr	blocks_end;		/* where its write ends */
 	WalspeedMethod method;
 	bool		durable;		/* though an earlier one may not be */
+	int64		due_ns;			/* once retired: when a standby should release
+								 * it */
 } Batch;
 
 typedef struct Queue
@@ -79,11 +83,13 @@ typedef struct Queue
 	 * it.
 	 */
 	WalspeedModel model;
-	int			returning;		/* prompt members of retired batches, not yet
+	int			returning;		/* prompt members of released batches, not yet
 								 * back */
+	uint64		unreleased;		/* from here to the head, batches are still
+								 * with a standby */
 	uint64		expected_from;	/* those of older batches have been given up
 								 * on */
-	int64		released_ns;	/* when a batch last retired */
+	int64		released_ns;	/* when a batch was, or is about to be, released */
 	int64		arrived_ns;		/* when a commit last arrived */
 	int64		crowded_ns;		/* likewise, and found another in flight */
 	int64		returned_ns;	/* likewise, and was expected */
@@ -110,7 +116,7 @@ init_shmem(void *memory)
 	for (int i = 0; i < NUM_SLOTS; i++)
 		pg_atomic_init_u32(&queue->slots[i].futex, 0);
 	queue->model.cpus = walspeed_cpu_count();
-	queue->head = queue->open = queue->expected_from = 1;
+	queue->head = queue->open = queue->unreleased = queue->expected_from = 1;
 }
 
 const WalspeedShmem walspeed_schedule_shmem = {
@@ -135,25 +141,49 @@ current_committers(void)
 {
 	WalspeedCommitters committers = {.waiting = batch_of(queue->open)->members,.returning = queue->returning};
 
+	for (uint64 ticket = queue->unreleased; ticket < queue->head; ticket++)
+		committers.replicating += batch_of(ticket)->prompt_members;
 	for (uint64 ticket = queue->head; ticket < queue->open; ticket++)
 		committers.writing += batch_of(ticket)->members;
+	committers.standby_ns = batch_of(queue->open)->standby_ns;
 	return committers;
 }
 
 /*
- * Stops waiting for the clients of retired batches: they have taken too long.
+ * Starts to expect the clients of each retired batch that waits for no standby,
+ * or is due back from one. "known" is the last batch that is known to be back.
+ */
+static void
+release(uint64 known, int64 now_ns)
+{
+	for (; queue->unreleased < queue->head; queue->unreleased++)
+	{
+		const Batch *batch = batch_of(queue->unreleased);
+		bool		due = walspeed_group_is_due(&queue->model, batch->due_ns - now_ns);
+		bool		slot_needed = queue->head - queue->unreleased >= NUM_SLOTS - WALSPEED_MAX_BATCHES - 1;
+
+		if (!due && !slot_needed && queue->unreleased > known)
+			break;
+		queue->returning += batch->prompt_members;
+		queue->released_ns = due ? batch->due_ns : now_ns;
+	}
+}
+
+/*
+ * Stops waiting for the clients of released batches: they have taken too long.
  */
 static void
 give_up_on_returning(void)
 {
 	queue->returning = 0;
-	queue->expected_from = queue->head;
+	queue->expected_from = queue->unreleased;
 }
 
 /* Takes a prompt client off the count of a batch that has retired, if it is on it. */
 static bool
-note_return(uint64 ticket)
+note_return(uint64 ticket, int64 now_ns)
 {
+	release(ticket, now_ns);
 	if (ticket < queue->expected_from || queue->returning == 0)
 		return false;
 	queue->returning--;
@@ -170,14 +200,16 @@ arrive(WalspeedRequest *request, int64 now_ns)
 
 	queue->model.write_ns = request->write_ns;
 	horizon_ns = walspeed_group_horizon_ns(&queue->model, committers);
-	if (note_return(client->ticket))
+	if (note_return(client->ticket, now_ns))
 	{
 		walspeed_model_observe_return(&queue->model, now_ns - queue->released_ns, now_ns - queue->returned_ns);
 		queue->returned_ns = now_ns;
 	}
 	if (now_ns - queue->released_ns > 2 * horizon_ns)
 		give_up_on_returning();
-	request->prompt = walspeed_client_is_prompt(&client->promptness, now_ns - client->done_ns, horizon_ns);
+	request->prompt = walspeed_client_is_prompt(&client->promptness, now_ns - Max(client->done_ns, client->released_ns),
+												horizon_ns);
+	client->standby_ns = walspeed_client_standby_ns(client->standby_ns, Max(client->released_ns - client->done_ns, 0));
 	request->arrived = true;
 	queue->arrived_ns = now_ns;
 	if (committers.writing > 0)
@@ -193,7 +225,7 @@ walspeed_schedule_committed(const WalspeedRequest *request, int64 now_ns)
 
 /* Makes the request a member of that batch, unless it is one. */
 static void
-join(WalspeedRequest *request, uint64 ticket)
+join(WalspeedRequest *request, uint64 ticket, int64 now_ns)
 {
 	Batch	   *batch = batch_of(ticket);
 
@@ -207,12 +239,14 @@ join(WalspeedRequest *request, uint64 ticket)
 		batch_of(request->ticket)->prompt_members -= request->prompt;
 	}
 	else if (request->prompt)
-		(void) note_return(request->ticket);
+		(void) note_return(request->ticket, now_ns);
 
 	request->ticket = ticket;
 	request->is_timekeeper = false;
 	batch->members++;
 	batch->prompt_members += request->prompt;
+	if (request->prompt)
+		batch->standby_ns = Max(batch->standby_ns, request->client->standby_ns);
 	if (ticket == queue->open)
 		batch->end = Max(batch->end, request->target);
 }
@@ -350,7 +384,7 @@ claim(const WalspeedRequest *request, XLogRecPtr end, int64 now_ns)
 
 	next->members = next->prompt_members = 0;
 	next->end = InvalidXLogRecPtr;
-	next->gather_start_ns = 0;
+	next->gather_start_ns = next->standby_ns = 0;
 	next->has_timekeeper = next->being_padded = next->durable = false;
 	next->mattered = 0;
 	queue->open++;
@@ -462,7 +496,7 @@ decide(WalspeedRequest *request, int64 now_ns)
 		while (batch_of(ticket)->end < request->upto)
 			ticket++;
 		if (request->joins)
-			join(request, ticket);
+			join(request, ticket, now_ns);
 		return sleep_on(ticket, 0);
 	}
 
@@ -479,7 +513,7 @@ decide(WalspeedRequest *request, int64 now_ns)
 		return claim(request, batch->members > 0 ? batch->end : request->target, now_ns);
 	}
 
-	join(request, queue->open);
+	join(request, queue->open, now_ns);
 	if (request->is_timekeeper)
 		batch->has_timekeeper = request->is_timekeeper = false;
 	if (batch->being_padded || is_blocked(request))
@@ -500,7 +534,10 @@ walspeed_schedule_next(WalspeedRequest *request, int64 now_ns)
 	if (request->client && !request->arrived)
 		arrive(request, now_ns);
 	if (request->upto > walspeed_xlog_flushed())
+	{
+		release(0, now_ns);
 		action = decide(request, now_ns);
+	}
 	SpinLockRelease(&queue->lock);
 	return action;
 }
@@ -566,9 +603,9 @@ walspeed_schedule_written(const WalspeedBatchAction *action, int64 now_ns)
 		walspeed_xlog_publish(batch->end);
 		wakeups.published = true;
 		wake_all(batch, &wakeups);
-		queue->returning += batch->prompt_members;
-		queue->released_ns = now_ns;
+		batch->due_ns = now_ns + batch->standby_ns;
 	}
+	release(0, now_ns);
 	Assert(queue->head <= queue->open);
 
 	/* Members that were blocked need one of them to take the lead. */

@@ -58,7 +58,10 @@
 typedef struct WalspeedClient
 {
 	uint64		ticket;			/* of its last commit, if it is expected back */
-	int64		done_ns;
+	int64		done_ns;		/* when that was durable here */
+	int64		released_ns;	/* when a standby last released it; the caller
+								 * sets this */
+	int64		standby_ns;		/* how long it usually waits for that */
 	uint8		promptness;
 } WalspeedClient;
 

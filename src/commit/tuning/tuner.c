@@ -106,7 +106,7 @@ walspeed_tuner_observe(int64 began_ns, int64 ended_ns, uint32 wal_bytes, Walspee
 	WalspeedCommitWaits waits = walspeed_commit_waits_of_all();
 
 	sample.commits = waits.commits;
-	sample.commit_wait_ns = waits.wait_ns;
+	sample.commit_wait_ns = waits.wait_ns + pg_atomic_read_u64(walspeed_counter(WALSPEED_STANDBY_WAIT_NS));
 	sample.read_back_bytes = pg_atomic_read_u64(walspeed_counter(WALSPEED_READ_BACK_BYTES));
 
 	SpinLockAcquire(&tuner->lock);

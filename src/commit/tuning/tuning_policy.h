@@ -37,7 +37,7 @@ typedef struct WalspeedWriteSample
 	uint32		wal_bytes;
 	WalspeedPlan mattered;		/* the choices that could have changed it */
 	uint64		commits;
-	uint64		commit_wait_ns;
+	uint64		commit_wait_ns; /* for a synchronous standby too */
 	uint64		read_back_bytes;	/* of WAL that the buffers no longer held */
 } WalspeedWriteSample;
 
