@@ -12,6 +12,7 @@ from ..common.stats import NEVER_SLOWER, Goal
 from ..common.workloads import COPY, COPY_ROWS, GROWTH, INSERTS, TPCB, TPCB_SCALE, Workload
 from .conditions import BUSY_MS, IOPS_500, IOPS_3000, MBPS_30, STALL_MS, Upset, Volume
 from .readers import Reader
+from .replication import Replication
 
 
 class Metric(Enum):
@@ -68,6 +69,7 @@ class LoadCase:
     upset: Upset | None = None
     readers: tuple[Reader, ...] = ()
     writes_goal: Goal | None = None  # for the device writes a commit, divided by stock's
+    replication: Replication | None = None
 
     @property
     def media(self) -> list[Medium]:
@@ -230,6 +232,54 @@ def _production() -> list[LoadCase]:
     ]
 
 
+def _synchronous(prefix: str, usual: Replication, goals: dict[int, float]) -> list[LoadCase]:
+    """Each node has a simulated disk of its own."""
+
+    def case(
+        name: str,
+        what: str,
+        setup: Replication = usual,
+        workload: Workload = INSERTS,
+        clients: int = 4,
+    ) -> LoadCase:
+        plain = _simulated(f"{prefix}/{name}", what, workload, None, clients, NEVER_SLOWER)
+        return replace(plain, replication=setup)
+
+    what = "single-row inserts, with a synchronous standby"
+    inserts = [
+        replace(
+            case("inserts", what, clients=clients),
+            goal=Goal(">=", bound),
+            commit_delays_us=COMMIT_DELAYS_US if clients > 1 else (),
+        )
+        for clients, bound in goals.items()
+    ]
+    rate = case("rate", "mean latency at 1,000 inserts a second", clients=16)
+    slow, fast, two = (replace(usual, latencies_us=us) for us in [(3000,), (200,), (1000, 1000)])
+    return [
+        *inserts,
+        case("write-only", "sysbench's oltp_write_only", usual, workloads.OLTP_WRITE_ONLY, 8),
+        replace(rate, metric=Metric.MEAN_LATENCY, rate=1000, goal=_fixed_rate(rate.medium).goal),
+        case("slow-standby", "the standby's disk takes 3 ms", slow),
+        case("fast-standby", "the standby's disk takes 0.2 ms", fast),
+        case("quorum", "two standbys under ANY 1", two),
+        case("distant", "a round trip of 1 ms", replace(usual, round_trip_us=1000)),
+    ]
+
+
+def _replication() -> list[LoadCase]:
+    def other_standby(name: str, what: str, setup: Replication) -> LoadCase:
+        case = _simulated(f"sync/{name}", what, INSERTS, None, 4, Goal(">=", 1.25))
+        return replace(case, replication=setup)
+
+    return [
+        *_synchronous("sync", Replication(), {1: NEVER_SLOWER.bound, 4: 1.25, 16: 1.2}),
+        other_standby("stock-standby", "the standby is stock", Replication(stock_standby=True)),
+        other_standby("ring-standby", "the standby has a ring", Replication(ring=True)),
+        *_synchronous("early", Replication(ring=True, early=True), {1: 1.7, 4: 2, 16: 1.7}),
+    ]
+
+
 def _under(engine: str, case: LoadCase) -> LoadCase:
     """The case for that engine. A ring goes on the same medium as pg_wal."""
     ring = case.medium if engine == "ring" else None
@@ -324,6 +374,7 @@ CASES: tuple[Case, ...] = (
     *(_standby(medium, "async") for medium in _DISKS),
     *(_standby(medium, "sync") for medium in _DISKS),
     *_production(),
+    *_replication(),
     _stock_engine(Medium.MACHINE),
     _shared_memory(),
     *_emulated("mapped"),

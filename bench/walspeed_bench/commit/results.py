@@ -108,6 +108,7 @@ def judge_load(
     unit = case.metric.value
     delayed = [side for side in values if side.startswith("commit_delay=")]
     best = max(delayed, key=lambda side: median(values[side]), default=None)
+    above_best = None if case.replication else ABOVE_BEST_DELAY
     others = []
     if case.rival:
         others.append(compare(values, case.rival.name, unit, case.rival.goal))
@@ -120,7 +121,7 @@ def judge_load(
         medium=case.medium.value,
         clients=case.clients,
         default=compare(values, STOCK, unit, case.goal),
-        best_commit_delay=compare(values, best, unit, ABOVE_BEST_DELAY) if best else None,
+        best_commit_delay=compare(values, best, unit, above_best) if best else None,
         wal_per_commit=compare(wal_bytes, STOCK, "bytes", WAL_VOLUME),
         runs=list(runs),
         ring_medium=case.ring.value if case.ring else None,

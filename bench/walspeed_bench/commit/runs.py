@@ -13,7 +13,7 @@ from ..common.counters import Counters
 from ..common.errors import BenchError
 from ..common.testbed import Side, Testbed, attach, identify, is_streaming
 from ..common.workloads import COPY_ROWS
-from . import clients, conditions, neighbour, readers, usage
+from . import clients, conditions, neighbour, readers, replication, usage
 from .cases import LoadCase, Metric
 from .readers import Reader
 from .usage import Usage
@@ -66,6 +66,8 @@ def run(testbed: Testbed, case: LoadCase, side: Side, round_number: int, seconds
     if run.counters is not None and side.engine:
         counters.check(run.counters, side.engine)
         counters.check_medium(run.counters, case.ring or case.medium)
+        if case.replication:
+            replication.check(case.replication, run.counters)
     if run.standby_counters and case.ring:
         counters.check(run.standby_counters, "ring", standby=True)
         counters.check_medium(run.standby_counters, case.ring)
@@ -85,18 +87,24 @@ def _servers(
     state = side, case.workload, case.medium, seconds, case.volume is not None
     primary = testbed.restored("primary", *state)
     standby = testbed.restored("standby", *state) if case.standby else None
+    others = []
+    if case.replication:
+        others = replication.restored(testbed, case.replication, side, case.workload, seconds)
     with ExitStack() as running:
         if case.volume:
             running.enter_context(conditions.capped(testbed.simulated_disk(), case.volume))
         running.enter_context(primary)
         waits = {"synchronous_standby_names": "*"} if case.standby == "sync" else {}
         settings = {**side.settings, **waits, **readers.settings(case.readers)}
+        settings |= replication.settings(case.replication, side)
         if case.upset:
             conditions.start_upset(primary, settings, testbed.simulated_disk(), case.upset)
         else:
             primary.start(settings)
         if standby and case.standby:
             attach(running.enter_context(standby), primary, side.settings, case.standby)
+        if case.replication:
+            running.enter_context(replication.streaming(primary, others, case.replication))
         identify(primary, side)
         yield primary, standby
 

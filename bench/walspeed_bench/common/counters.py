@@ -13,7 +13,7 @@ Counters = dict[str, Any]
 # Numbers that describe the present, and so are not subtracted.
 _GAUGES = frozenset(
     {"block_size", "max_in_flight", "write_latency_us", "ring_bytes", "ring_used_bytes"}
-    | {"skip_break_even_bytes"}
+    | {"skip_break_even_bytes", "device_latency_us"}
 )
 
 

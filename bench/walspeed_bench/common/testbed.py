@@ -64,6 +64,7 @@ class Testbed:
         self._roots = {Medium.MACHINE: self._files}
         self._simulated_size = simulated_size
         self._disk: SimDisk | None = None
+        self._other_disks: dict[str, SimDisk] = {}
 
     def root(self, medium: Medium) -> Path:
         """The server user's directory on that medium, which is set up on first use."""
@@ -81,6 +82,15 @@ class Testbed:
             )
             self._disk = enter_whole(self._stack, disk)
         return self._disk
+
+    def other_disk(self, number: int, latency_us: int, size_mb: int) -> SimDisk:
+        """One of the further simulated disks, for nodes that do not share the first."""
+        name = f"simulated{number}-{latency_us}-{size_mb}"
+        if name not in self._other_disks:
+            mount, size = self._sockets / name, f"{size_mb}M"
+            disk = SimDisk(mount, size=size, cache="none", latency_us=latency_us)
+            self._other_disks[name] = enter_whole(self._stack, disk)
+        return self._other_disks[name]
 
     def with_ring(self, side: Side, medium: Medium | None, name: str = "ring") -> Side:
         """The side, with a directory for its rings. They last until release()."""
@@ -172,12 +182,16 @@ def identify(cluster: Cluster, side: Side) -> None:
         cluster.sql("CREATE EXTENSION walspeed")
 
 
-def attach(standby: Cluster, primary: Cluster, settings: Settings, mode: str) -> None:
+def follow(standby: Cluster, host: str, port: int, settings: Settings) -> None:
     # A copy of a cleanly stopped primary is as good as a base backup.
     (standby.data / "standby.signal").touch()
     (standby.data / "standby.signal").chmod(0o666)
-    conninfo = make_conninfo(host=primary.host, port=primary.port, user=SUPERUSER)
+    conninfo = make_conninfo(host=host, port=port, user=SUPERUSER)
     standby.start({**settings, "primary_conninfo": conninfo})
+
+
+def attach(standby: Cluster, primary: Cluster, settings: Settings, mode: str) -> None:
+    follow(standby, primary.host, primary.port, settings)
     deadline = time.monotonic() + _STANDBY_TIMEOUT_S
     while not is_streaming(primary, mode):
         if not standby.running or time.monotonic() > deadline:
