@@ -143,7 +143,7 @@ def _usage_table(loads: Sequence[LoadResult]) -> Table:
 
 
 def _counter_text(runs: Sequence[Counters]) -> str:
-    # The method is measured at each start, so it may differ between runs.
+    # The server chooses its method as it runs, so runs may end with different ones.
     methods = {f"{run['sync_method']}{'+direct' if run['direct_io'] else ''}" for run in runs}
     words = [f"engine={runs[0]['engine']}"]
     if runs[0].get("medium"):
