@@ -391,7 +391,8 @@ walspeed_engine_read(XLogReaderState *reader, char *dst, XLogRecPtr from, Size c
 	{
 		if (walspeed_engine->fill_files)
 			walspeed_engine->fill_files(from + count);
-		walspeed_count(WALSPEED_READ_BACK_BYTES, count);
+		else
+			walspeed_count(WALSPEED_READ_BACK_BYTES, count);
 		return false;
 	}
 

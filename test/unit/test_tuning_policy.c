@@ -117,7 +117,7 @@ test_no_standby_or_network_makes_it_lose(void **state)
 
 		world.clients = world.rate > 0 ? 16 : draw(1, 20);
 		world.standby_us = draw(100, 4000);
-		world.round_trip_us = draw(50, 2000);
+		world.round_trip_us = draw(50, i % 5 ? 2000 : 30000);
 		stock = measure(SIM_STOCK, world, false);
 		tuned = measure(SIM_TUNED, world, false);
 		if (world.rate == 0)
@@ -224,6 +224,16 @@ test_the_faster_method_is_found_and_found_again(void **state)
 }
 
 static void
+test_slow_direct_writes_are_not_taken_for_a_cap(void **state)
+{
+	SimWorld	world = arrivals;
+
+	world.direct_extra_us = 250;
+	(void) measure(SIM_TUNED, world, true);
+	assert_false(settled_on(WALSPEED_PLAN_ONE_WRITE));
+}
+
+static void
 test_a_stall_at_any_moment_is_soon_forgotten(void **state)
 {
 	double		calm = measure(SIM_TUNED, oltp, false).rate;
@@ -259,6 +269,8 @@ test_a_start_on_a_busy_volume_decides_nothing_for_long(void **state)
 static void
 test_no_steady_world_makes_the_plan_swing_or_lose(void **state)
 {
+	int			changes = 0;
+
 	for (int i = 0; i < 16; i++)
 	{
 		SimWorld	world = {.latency_us = draw(800, 5000),.noise_percent = draw(0, 30),.clients = draw(2, 12)};
@@ -277,12 +289,14 @@ test_no_steady_world_makes_the_plan_swing_or_lose(void **state)
 		assert_below(sim_run(world, 60).changes, 12);
 		tuned = sim_run(world, 200);
 
-		assert_below(tuned.changes, 5);
+		assert_below(tuned.changes, 10);
+		changes += tuned.changes;
 		if (world.rate == 0)
 			assert_below(0.96 * stock.rate, tuned.rate);
 		else
 			assert_below(tuned.wait_us, 1.04 * stock.wait_us);
 	}
+	assert_below(changes, 24);
 }
 
 /* sim_run() checks the schedule's rules at every write. */
@@ -316,6 +330,7 @@ main(void)
 		cmocka_unit_test(test_writes_are_buffered_while_a_reader_lags),
 		cmocka_unit_test(test_direct_writes_end_with_the_burst_that_needed_them),
 		cmocka_unit_test(test_the_faster_method_is_found_and_found_again),
+		cmocka_unit_test(test_slow_direct_writes_are_not_taken_for_a_cap),
 		cmocka_unit_test(test_a_stall_at_any_moment_is_soon_forgotten),
 		cmocka_unit_test(test_a_start_on_a_busy_volume_decides_nothing_for_long),
 		cmocka_unit_test(test_no_steady_world_makes_the_plan_swing_or_lose),

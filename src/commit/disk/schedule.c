@@ -160,12 +160,20 @@ release(uint64 known, int64 now_ns)
 	{
 		const Batch *batch = batch_of(queue->unreleased);
 		bool		due = walspeed_group_is_due(&queue->model, batch->due_ns - now_ns);
-		bool		slot_needed = queue->head - queue->unreleased >= NUM_SLOTS - WALSPEED_MAX_BATCHES - 1;
 
-		if (!due && !slot_needed && queue->unreleased > known)
+		if (due || queue->unreleased <= known)
+		{
+			queue->returning += batch->prompt_members;
+			queue->released_ns = due ? batch->due_ns : now_ns;
+		}
+		else if (queue->head - queue->unreleased >= NUM_SLOTS - WALSPEED_MAX_BATCHES - 1)
+		{
+			/* Its slot will soon be needed. Nobody will wait for its clients. */
+			queue->returning = 0;
+			queue->expected_from = queue->unreleased + 1;
+		}
+		else
 			break;
-		queue->returning += batch->prompt_members;
-		queue->released_ns = due ? batch->due_ns : now_ns;
 	}
 }
 
@@ -181,9 +189,14 @@ give_up_on_returning(void)
 
 /* Takes a prompt client off the count of a batch that has retired, if it is on it. */
 static bool
-note_return(uint64 ticket, int64 now_ns)
+note_return(uint64 ticket)
 {
-	release(ticket, now_ns);
+	/* It waited for no standby, though others in its batch do. */
+	if (ticket >= queue->unreleased)
+	{
+		batch_of(ticket)->prompt_members--;
+		return false;
+	}
 	if (ticket < queue->expected_from || queue->returning == 0)
 		return false;
 	queue->returning--;
@@ -200,7 +213,8 @@ arrive(WalspeedRequest *request, int64 now_ns)
 
 	queue->model.write_ns = request->write_ns;
 	horizon_ns = walspeed_group_horizon_ns(&queue->model, committers);
-	if (note_return(client->ticket, now_ns))
+	release(client->released_ns > client->done_ns ? client->ticket : 0, now_ns);
+	if (note_return(client->ticket))
 	{
 		walspeed_model_observe_return(&queue->model, now_ns - queue->released_ns, now_ns - queue->returned_ns);
 		queue->returned_ns = now_ns;
@@ -225,7 +239,7 @@ walspeed_schedule_committed(const WalspeedRequest *request, int64 now_ns)
 
 /* Makes the request a member of that batch, unless it is one. */
 static void
-join(WalspeedRequest *request, uint64 ticket, int64 now_ns)
+join(WalspeedRequest *request, uint64 ticket)
 {
 	Batch	   *batch = batch_of(ticket);
 
@@ -239,7 +253,7 @@ join(WalspeedRequest *request, uint64 ticket, int64 now_ns)
 		batch_of(request->ticket)->prompt_members -= request->prompt;
 	}
 	else if (request->prompt)
-		(void) note_return(request->ticket, now_ns);
+		(void) note_return(request->ticket);
 
 	request->ticket = ticket;
 	request->is_timekeeper = false;
@@ -496,7 +510,7 @@ decide(WalspeedRequest *request, int64 now_ns)
 		while (batch_of(ticket)->end < request->upto)
 			ticket++;
 		if (request->joins)
-			join(request, ticket, now_ns);
+			join(request, ticket);
 		return sleep_on(ticket, 0);
 	}
 
@@ -513,7 +527,7 @@ decide(WalspeedRequest *request, int64 now_ns)
 		return claim(request, batch->members > 0 ? batch->end : request->target, now_ns);
 	}
 
-	join(request, queue->open, now_ns);
+	join(request, queue->open);
 	if (request->is_timekeeper)
 		batch->has_timekeeper = request->is_timekeeper = false;
 	if (batch->being_padded || is_blocked(request))
@@ -636,7 +650,7 @@ walspeed_schedule_begin_zeroing(WalspeedWrite *write, bool unasked)
 	begun = (queue->zeroing_wanted || unasked) && write->method.direct &&
 		write->from > queue->claimed && write->from < write->upto;
 
-	/* Rule 5. Zeros need no flush, so it is enough that the batches are direct too. */
+	/* Rule 5. The zeros make themselves durable, so only direct against buffered matters. */
 	if (queue->head < queue->open && !batch_of(queue->head)->method.direct && !WALSPEED_FAULT(MIXED_METHODS))
 		begun = false;
 	queue->zeroing = queue->zeroing_wanted = begun;

@@ -12,7 +12,7 @@
  * side to lead by four votes wins. So a stall, however long, spoils one vote.
  *
  * Three things keep the plan from swinging. The side in force gets a head
- * start in each vote. A trial without a winner changes nothing. And each trial
+ * start in each vote. A trial without a winner turns nothing on. And each trial
  * doubles the time to the next, which a change of load can shorten only to an
  * eighth.
  *
@@ -103,7 +103,7 @@ differ(int64 a, int64 b, int percent)
 static int64
 smooth(int64 average, int64 figure)
 {
-	return average == 0 ? figure : average + (Min(figure, 2 * average) - average) / 4;
+	return average == 0 ? figure : average + (Min(figure, 2 * average + 4) - average) / 4;
 }
 
 static void
@@ -263,11 +263,22 @@ hold_after_cap(WalspeedTuning *tuning, int64 now_ns)
 	return tuning->cap_hold_ns;
 }
 
+/* Could writes have been slower with overlap only because it made them direct? */
+static bool
+method_may_explain(const WalspeedTuning *tuning)
+{
+	const WalspeedChoiceTrial *trial = &tuning->trial;
+
+	return ((plan_with(tuning, 0) ^ plan_with(tuning, WALSPEED_PLAN_OVERLAP)) & WALSPEED_PLAN_DIRECT) && trial->suspect_ns == 0 &&
+		!exceeds(trial->typical[true].latency_ns, trial->typical[false].latency_ns, 2 * SLOW_LATENCY);
+}
+
 static void
 conclude(WalspeedTuning *tuning, Outcome outcome, int64 now_ns)
 {
 	WalspeedChoiceTrial *trial = &tuning->trial;
 	WalspeedDecision *decision = &tuning->decisions[trial->choice];
+	bool		queued = outcome == QUEUES && !method_may_explain(tuning);
 	bool		on = outcome == UNDECIDED ? decision->on : outcome == PAYS;
 	bool		doubtful = outcome == UNDECIDED || (decision->measured && on != decision->on);
 
@@ -281,7 +292,7 @@ conclude(WalspeedTuning *tuning, Outcome outcome, int64 now_ns)
 	decision->measured = true;
 	decision->on = on;
 	if (outcome != UNDECIDED)
-		decision->queued = outcome == QUEUES;
+		decision->queued = queued;
 	decision->with = trial->typical[true];
 	decision->without = trial->typical[false];
 	decision->windows = decision->moved_windows = tuning->slow_windows = 0;
@@ -315,10 +326,12 @@ often_mattered(const WalspeedWindow *window, WalspeedChoice choice)
 	return window->mattered[choice] * 4 >= window->writes;
 }
 
-/* Would the other side of this choice be a different plan, with a chance to win? */
+/* Is it time, and would the other side be a different plan, with a chance to win? */
 static bool
-is_worth_trying(const WalspeedTuning *tuning, WalspeedChoice choice)
+is_due(const WalspeedTuning *tuning, WalspeedChoice choice)
 {
+	if (tuning->clock_ns < tuning->decisions[choice].due_ns)
+		return false;
 	if (!often_mattered(&tuning->window, choice) || plan_with(tuning, 1 << choice) == plan_with(tuning, 0))
 		return false;
 
@@ -328,10 +341,10 @@ is_worth_trying(const WalspeedTuning *tuning, WalspeedChoice choice)
 }
 
 static void
-consider_trial(WalspeedTuning *tuning, int64 now_ns)
+consider_trial(WalspeedTuning *tuning)
 {
 	for (int choice = 0; choice < WALSPEED_NUM_CHOICES; choice++)
-		if (now_ns >= tuning->decisions[choice].due_ns && is_worth_trying(tuning, choice))
+		if (is_due(tuning, choice))
 		{
 			memset(&tuning->trial, 0, sizeof(tuning->trial));
 			tuning->trial.running = true;
@@ -450,12 +463,20 @@ judge_window(WalspeedTuning *tuning, const WalspeedWriteSample *end)
 	tuning->latency_ns = figures.latency_ns;
 	advance_clock(tuning, end->now_ns - window->start.now_ns);
 	watch_readers(tuning, end);
-	tuning->bulk_windows = window->wal_bytes / window->writes >= BULK_BYTES ?
-		BULK_WINDOWS : Max(tuning->bulk_windows - 1, 0);
 
-	/* A trial whose load has gone is dropped. It is still due when that returns. */
+	/* Writes that are large only because a trial has made them fewer are not bulk. */
+	if (!trying_other_side(trial))
+		tuning->bulk_windows = window->wal_bytes / window->writes >= BULK_BYTES ?
+			BULK_WINDOWS : Max(tuning->bulk_windows - 1, 0);
+
+	/*
+	 * A trial is dropped, and stays due, if its load has gone. It also gives
+	 * way to one of overlap, which has far more at stake.
+	 */
 	if (trial->running && (tuning->bulk_windows > 0 || window->mattered[trial->choice] == 0))
 		trial->running = false;
+	else if (trial->running && trial->choice != WALSPEED_CHOICE_OVERLAP && is_due(tuning, WALSPEED_CHOICE_OVERLAP))
+		consider_trial(tuning);
 	else if (trial->running)
 		continue_trial(tuning, figures, end);
 	else if (tuning->bulk_windows == 0)
@@ -465,7 +486,7 @@ judge_window(WalspeedTuning *tuning, const WalspeedWriteSample *end)
 		watch_for_change(&tuning->decisions[WALSPEED_CHOICE_GATHER], tuning->recent);
 		watch_overlap(tuning);
 		watch_best_latency(tuning, end->now_ns - window->start.now_ns);
-		consider_trial(tuning, tuning->clock_ns);
+		consider_trial(tuning);
 	}
 }
 
