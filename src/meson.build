@@ -53,6 +53,7 @@ backend_sources += walspeed_common_sources + files(
   'commit/segments/blank.c',
   'commit/segments/prealloc.c',
   'commit/segments/prealloc_policy.c',
+  'commit/segments/recycle.c',
   'commit/segments/segment.c',
   'commit/stale/scrub.c',
   'commit/tuning/status.c',

@@ -110,6 +110,9 @@ extern void walspeed_scrub_after_checkpoint(void);
 extern void walspeed_scrub(XLogRecPtr last_record, XLogRecPtr end,
 						   TimeLineID tli, bool crashed);
 
+/* commit/segments/recycle.c */
+extern bool walspeed_segment_prepare_recycling(const char *path);
+
 /* commit/segments/segment.c */
 extern void walspeed_segment_installing(XLogSegNo segno);
 extern void walspeed_segment_installed(void);

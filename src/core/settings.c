@@ -57,6 +57,7 @@ static const struct config_enum_entry replay_reads_options[] = {
 
 static const char *const tunable_names[WALSPEED_NUM_TUNABLES] = {
 	[WALSPEED_TUNE_COMMIT_DELAY] = "commit_delay",
+	[WALSPEED_TUNE_WAL_RECYCLE] = "wal_recycle",
 	[WALSPEED_TUNE_WAL_SKIP_THRESHOLD] = "wal_skip_threshold",
 	[WALSPEED_TUNE_WAL_SYNC_METHOD] = "wal_sync_method",
 	[WALSPEED_TUNE_WAL_WRITER_FLUSH_AFTER] = "wal_writer_flush_after",

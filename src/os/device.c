@@ -108,6 +108,30 @@ direct_alignment(int fd, const struct statx *st)
 	return -1;
 }
 
+/* A release that cannot be read counts as old. */
+static bool
+release_is_at_least(const char *release, int wanted_major, int wanted_minor)
+{
+	int			major;
+	int			minor;
+
+	return sscanf(release, "%d.%d", &major, &minor) == 2 &&
+		(major > wanted_major || (major == wanted_major && minor >= wanted_minor));
+}
+
+/*
+ * ext4 and XFS used to hold a file's lock exclusively for the whole of any
+ * direct write that did not begin and end on their own blocks. Each later
+ * learned to share the lock if the write only overwrites. A vendor may have
+ * brought that to an older release, where we then write more than we need.
+ */
+bool
+walspeed_partial_blocks_overlap(uint32 fs_magic, const char *release)
+{
+	return (fs_magic == EXT4_SUPER_MAGIC && release_is_at_least(release, 6, 5)) ||
+		(fs_magic == XFS_SUPER_MAGIC && release_is_at_least(release, 5, 12));
+}
+
 WalspeedDevice
 walspeed_device_inspect(int fd)
 {
@@ -115,6 +139,7 @@ walspeed_device_inspect(int fd)
 	unsigned int mask = STATX_BASIC_STATS;
 	struct statx st;
 	struct statfs fs;
+	struct utsname system;
 	char		device[64];
 	char		value[32];
 	int			alignment;
@@ -123,7 +148,7 @@ walspeed_device_inspect(int fd)
 #ifdef STATX_DIOALIGN
 	mask |= STATX_DIOALIGN;
 #endif
-	if (statx(fd, "", AT_EMPTY_PATH, mask, &st) != 0 || fstatfs(fd, &fs) != 0)
+	if (statx(fd, "", AT_EMPTY_PATH, mask, &st) != 0 || fstatfs(fd, &fs) != 0 || uname(&system) != 0)
 	{
 		result.needs_flush = "the file system could not be examined";
 		return result;
@@ -141,6 +166,13 @@ walspeed_device_inspect(int fd)
 	if (walspeed_device_attribute(device, "physical_block_size", value, sizeof(value)))
 		result.block_size = Max(atoi(value), known_fs ? 512 : WALSPEED_DEFAULT_BLOCK_SIZE);
 	result.block_size = Max((int) result.block_size, alignment);
+
+	/*
+	 * Smaller writes would wait for one another in the kernel. That has to be
+	 * borne if the file system's block is larger than a WAL page.
+	 */
+	if (known_fs && fs.f_bsize <= XLOG_BLCKSZ && !walspeed_partial_blocks_overlap(fs.f_type, system.release))
+		result.block_size = Max(result.block_size, fs.f_bsize);
 
 	if (!result.direct_io)
 		result.needs_flush = "the file system refuses O_DIRECT";
@@ -166,17 +198,18 @@ walspeed_syncfs_is_reliable(int fd)
 {
 	struct statfs fs;
 	struct utsname system;
-	int			major;
-	int			minor;
 
 	/* Before Linux 5.8 it reported no errors. */
 	return fstatfs(fd, &fs) == 0 && (fs.f_type == EXT4_SUPER_MAGIC || fs.f_type == XFS_SUPER_MAGIC) &&
-		uname(&system) == 0 && sscanf(system.release, "%d.%d", &major, &minor) == 2 &&
-		(major > 5 || (major == 5 && minor >= 8));
+		uname(&system) == 0 && release_is_at_least(system.release, 5, 8);
 }
 
-bool
-walspeed_file_overwrites_in_place(int fd, uint64 size)
+/*
+ * Finds every flag that FIEMAP gives to an extent in the first "size" bytes,
+ * and FIEMAP_EXTENT_UNKNOWN for a hole, or if the kernel does not answer.
+ */
+static uint32
+extent_flags(int fd, uint64 size)
 {
 	union
 	{
@@ -184,6 +217,7 @@ walspeed_file_overwrites_in_place(int fd, uint64 size)
 		char		space[sizeof(struct fiemap) + EXTENTS_PER_CALL * sizeof(struct fiemap_extent)];
 	}			request;
 	uint64		covered = 0;
+	uint32		flags = 0;
 
 	while (covered < size)
 	{
@@ -192,18 +226,46 @@ walspeed_file_overwrites_in_place(int fd, uint64 size)
 		request.map.fm_length = size - covered;
 		request.map.fm_extent_count = EXTENTS_PER_CALL;
 		if (ioctl(fd, FS_IOC_FIEMAP, &request.map) != 0 || request.map.fm_mapped_extents == 0)
-			return false;
+			return flags | FIEMAP_EXTENT_UNKNOWN;
 
 		for (uint32 i = 0; i < request.map.fm_mapped_extents; i++)
 		{
 			const struct fiemap_extent *extent = &request.map.fm_extents[i];
 
-			/* A hole, or an extent that is unwritten, delayed or shared. */
-			if (extent->fe_logical > covered ||
-				(extent->fe_flags & ~(FIEMAP_EXTENT_LAST | FIEMAP_EXTENT_MERGED)))
-				return false;
+			flags |= extent->fe_flags | (extent->fe_logical > covered ? FIEMAP_EXTENT_UNKNOWN : 0);
 			covered = extent->fe_logical + extent->fe_length;
 		}
 	}
-	return true;
+	return flags;
+}
+
+bool
+walspeed_file_overwrites_in_place(int fd, uint64 size)
+{
+	/* Any other flag means a hole, or an unwritten, delayed or shared extent. */
+	return (extent_flags(fd, size) & ~(FIEMAP_EXTENT_LAST | FIEMAP_EXTENT_MERGED)) == 0;
+}
+
+/*
+ * XFS marks both files of a reflink, and keeps the mark when the other file has
+ * gone. While a file has it, a direct write of part of a block silently goes
+ * through the page cache, under an exclusive lock. No call shows the mark.
+ * A request to unshare any range removes it, if no block of the file is shared.
+ *
+ * Recent kernels silently keep the mark if their periodic write-back has not
+ * visited the file since its last buffered write, which takes about half a minute.
+ * A later call then removes it.
+ */
+bool
+walspeed_file_shed_reflinks(int fd, uint64 size)
+{
+	struct statfs fs;
+
+	if (fstatfs(fd, &fs) != 0 || fs.f_type != XFS_SUPER_MAGIC)
+		return true;
+	if (extent_flags(fd, size) & FIEMAP_EXTENT_SHARED)
+		return false;
+
+	/* A kernel that lacks this call lacks reflinks too. */
+	return fallocate(fd, FALLOC_FL_UNSHARE_RANGE, 0, 1) == 0 || errno == EOPNOTSUPP;
 }

@@ -29,6 +29,12 @@ typedef struct WalspeedDevice
  */
 extern WalspeedDevice walspeed_device_inspect(int fd);
 
+/*
+ * Can direct writes of less than the file system's block be in flight together?
+ * The arguments are statfs()'s f_type and uname()'s release.
+ */
+extern bool walspeed_partial_blocks_overlap(uint32 fs_magic, const char *release);
+
 /* "device" is a block device's directory in sysfs. */
 extern bool walspeed_device_attribute(const char *device, const char *name, char *value, size_t size);
 extern bool walspeed_device_writes_through(const char *device);
@@ -41,5 +47,12 @@ extern bool walspeed_syncfs_is_reliable(int fd);
  * direct write is not durable without a flush, whatever the device.
  */
 extern bool walspeed_file_overwrites_in_place(int fd, uint64 size);
+
+/*
+ * On XFS, makes a file that was once reflinked as quick to overwrite as any
+ * other. Returns false if it is known to stay slow, as when it shares blocks with
+ * a copy. Its contents do not change. "fd" must be open for writing.
+ */
+extern bool walspeed_file_shed_reflinks(int fd, uint64 size);
 
 #endif							/* WALSPEED_DEVICE_H */

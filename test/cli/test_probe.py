@@ -118,6 +118,14 @@ def test_report_agrees_with_the_disk_and_with_a_server(
         assert engine(server)["sync_method"] == "open_direct"
 
 
+@pytest.mark.parametrize("fs", ["ext4", pytest.param("xfs", marks=long)])
+def test_an_old_kernel_gets_whole_blocks_of_the_file_system(make_simdisk, fs):
+    directory = make_simdisk(size="320M", fs=fs, sector=512).path
+    report = subprocess.check_output(["setarch", "--uname-2.6", *command("--json", directory)])
+    sizes = json.loads(report)["block_sizes"]
+    assert (sizes["physical"], sizes["direct_write"]) == (512, 4096)
+
+
 @pytest.mark.parametrize("fs", ["btrfs", "ext4", pytest.param("xfs", marks=long)])
 def test_each_method_that_claims_to_flush_waits_for_the_disk(make_simdisk, fs):
     # A floor that the disk enforces, so no load can break it. It holds for a nameless file too.

@@ -16,6 +16,7 @@ from support.servers import (
     commit,
     counting,
     cut_power,
+    direct_write_unit,
     engine,
     restart,
     row_count,
@@ -31,7 +32,8 @@ def test_small_commit_writes_one_device_block(make_server, make_simdisk, sector)
     disk = make_simdisk(size="64M", sector=sector)
     server = make_server(DIRECT | QUIET | {"walspeed.preallocate": 0}, disk=disk)
     server.sql(SMALL_COMMIT)
-    assert engine(server)["block_size"] == sector
+    block = direct_write_unit("ext4", sector)
+    assert engine(server)["block_size"] == block
     Wal(server).fill_to_next(PAGE, 4096)
     disk.sync()
 
@@ -40,9 +42,9 @@ def test_small_commit_writes_one_device_block(make_server, make_simdisk, sector)
         disk.stats(reset=True)
         with counting(server) as moved:
             server.sql(SMALL_COMMIT)
-        assert (moved["commits"], moved["writes"], moved["write_bytes"]) == (1, 1, sector)
+        assert (moved["commits"], moved["writes"], moved["write_bytes"]) == (1, 1, block)
         device_bytes.append(disk.stats()["bytes_written"])
-    assert min(device_bytes) == sector  # now and then the file system writes its journal too
+    assert min(device_bytes) == block  # now and then the file system writes its journal too
 
 
 @both_write_paths

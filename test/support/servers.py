@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -127,6 +128,12 @@ def committing(cluster, script=INSERT, *, clients=8):
             yield
         finally:
             pgbench.terminate()
+
+
+def direct_write_unit(fs, sector):
+    """What a server should choose on a simulated disk, under this machine's kernel."""
+    release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    return sector if release >= {"ext4": (6, 5), "xfs": (5, 12)}[fs] else 4096
 
 
 def cut_power(cluster, disk):

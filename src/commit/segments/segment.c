@@ -6,6 +6,7 @@
  *   prealloc.c         the worker creates segments ahead, and gives them back
  *   prealloc_policy.c  how many
  *   blank.c            filling one with zeros
+ *   recycle.c          which old ones are fit to be used again
  *   archive.c          marking those that the archiver was never told of
  *
  * docs/internals/commit.md has the design.
