@@ -290,6 +290,7 @@ plan_by_cost(WalspeedNewRel *rels, int nrels)
 	WalspeedCostModel model = fetch_model();
 	WalspeedSkipWork load = empty_load();
 	uint64		threshold;
+	bool		trial;
 
 	load.bystanders = current.outcome.bystanders;
 	for (int i = 0; i < nrels; i++)
@@ -297,10 +298,10 @@ plan_by_cost(WalspeedNewRel *rels, int nrels)
 	threshold = walspeed_skip_threshold(&model, &load);
 	plan_by_threshold(rels, nrels, threshold);
 
-	current.outcome.trial = walspeed_skip_claim_trial(&model, &load, threshold);
-	if (current.outcome.trial)
+	trial = walspeed_skip_claim_trial(&model, &load, threshold);
+	store_model(&model);
+	if (trial)
 	{
-		store_model(&model);
 		add_trial(rels, nrels, walspeed_skip_trial_blocks(&load));
 		walspeed_count(WALSPEED_SKIP_TRIALS, 1);
 	}

@@ -62,7 +62,6 @@ typedef enum WalspeedSkipPhase
 typedef struct WalspeedOutcome
 {
 	WalspeedBulk done[WALSPEED_NUM_BRANCHES];
-	bool		trial;
 	double		step_us[WALSPEED_NUM_PHASES];
 	double		bystanders;
 	double		delay_us[WALSPEED_NUM_BRANCHES];	/* added to other commits */
@@ -87,12 +86,18 @@ typedef struct WalspeedCostModel
 	double		price_us[WALSPEED_NUM_TERMS];
 	double		doubt[WALSPEED_NUM_TERMS];	/* variance of the price's
 											 * logarithm */
+	uint8		support[WALSPEED_NUM_TERMS];	/* timings for the price, less
+												 * those against */
 
 	/* While a branch is at work, other commits take 1 + this times as long. */
 	double		drag[WALSPEED_NUM_BRANCHES];
+	double		recent_drag[WALSPEED_NUM_BRANCHES][2];	/* as measured */
 
 	WalspeedBulk tried;			/* the largest samples of trials so far */
-	double		credit_us;		/* time that the next trial may waste */
+	double		credit;			/* routine trials that are paid for */
+	double		reserve;		/* trials left for prices in question */
+	uint64		age;			/* loads since prices were last replaced */
+	uint64		review_age;		/* the age at which they come into question */
 } WalspeedCostModel;
 
 /* Starts with guesses for an ordinary SSD. */
@@ -113,8 +118,9 @@ extern uint64 walspeed_skip_break_even(const WalspeedCostModel *model, const Wal
 extern uint64 walspeed_skip_trial_blocks(const WalspeedSkipWork *load);
 
 /*
- * Should this commit also try a sample of the other branch? If so, the model's
- * credit is spent, and the caller must store it, or other commits would try too.
+ * Should this commit also try a sample of the other branch? Each load must ask
+ * once. Whatever the answer, it changes the model's account of trials, which the
+ * caller must store at once, or other commits would spend the same credit.
  */
 extern bool walspeed_skip_claim_trial(WalspeedCostModel *model, const WalspeedSkipWork *load,
 									  uint64 threshold);
