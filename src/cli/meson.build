@@ -9,6 +9,7 @@ pg_walspeed_sources = files(
   'check/run.c',
   'pg_walspeed.c',
   'probe/advice_policy.c',
+  'probe/estimate_policy.c',
   'probe/json.c',
   'probe/measure.c',
   'probe/probe.c',

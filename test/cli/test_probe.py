@@ -1,9 +1,14 @@
 """What pg_walspeed probe reports, and that it leaves a directory as it was."""
 
+import itertools
 import json
+import mmap
 import os
 import signal
 import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -120,7 +125,7 @@ def test_report_agrees_with_the_disk_and_with_a_server(
 
 @pytest.mark.parametrize("fs", ["ext4", pytest.param("xfs", marks=long)])
 def test_an_old_kernel_gets_whole_blocks_of_the_file_system(make_simdisk, fs):
-    directory = make_simdisk(size="320M", fs=fs, sector=512).path
+    directory = make_simdisk(size="320M", fs=fs, sector=512, cache="none", write_us=2000).path
     report = subprocess.check_output(["setarch", "--uname-2.6", *command("--json", directory)])
     sizes = json.loads(report)["block_sizes"]
     assert (sizes["physical"], sizes["direct_write"]) == (512, 4096)
@@ -147,6 +152,79 @@ def test_writes_overlap_on_a_slow_disk_with_no_cache(make_simdisk):
 
     assert wait_until(overlapping, "the verdict is that walspeed is faster")["direct_io"]
     assert disk.stats()["max_in_flight"] >= 8
+
+
+def test_heavy_jitter_gives_wide_ranges_and_never_the_opposite_verdict(make_simdisk):
+    report = probe(make_simdisk(cache="none", write_us=2000, jitter_us=10_000).path)
+    for row in [methods(report)["fdatasync", True], *report["overlap"]["depths"]]:
+        assert 2_000_000 <= row["latency_low_ns"] < row["latency_ns"] < row["latency_high_ns"]
+    advice = report["advice"]
+    assert advice["verdict"] in ["faster", "unknown"]
+    assert bool(advice["doubt"]) == bool(advice["next_step"]) == (advice["verdict"] == "unknown")
+
+
+def test_no_gain_is_promised_on_a_volume_at_its_cap(make_simdisk):
+    disk = make_simdisk(size="64M", cache="none", write_us=2000, iops=300)
+
+    def limit():  # a busy machine can hide it
+        report = probe(disk.path)
+        assert report["advice"]["verdict"] != "faster"
+        return report["overlap"]["limit_writes_per_second"] and report["advice"]
+
+    advice = wait_until(limit, "the probe has found the limit")
+    assert not [note for note in advice["notes"] if "padding" in note]
+
+
+@contextmanager
+def repeating(*actions):
+    """Repeats each action in a thread of its own, during the block."""
+    done = threading.Event()
+
+    def repeat(action):
+        while not done.is_set():
+            action()
+
+    with ThreadPoolExecutor(len(actions)) as pool:
+        futures = [pool.submit(repeat, action) for action in actions]
+        try:
+            yield
+        finally:
+            done.set()
+    for future in futures:
+        future.result()
+
+
+@long
+def test_no_gain_is_promised_where_other_programs_use_up_the_cap(make_simdisk):
+    disk = make_simdisk(size="64M", cache="none", latency_us=1000)
+    (disk.path / "other").write_bytes(bytes(4096))
+    disk.sync()
+    disk.cap(iops=1500)
+    with (
+        open(os.open(disk.path / "other", os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as other,
+        mmap.mmap(-1, 4096) as aligned,
+        repeating(*[lambda: os.preadv(other.fileno(), [aligned], 0)] * 16),
+    ):
+        report = probe(disk.path)
+    assert report["overlap"]["other_requests"] > 0
+    assert report["advice"]["verdict"] != "faster"
+
+
+@long
+def test_a_disk_that_keeps_changing_gets_no_verdict_and_a_next_step(make_simdisk):
+    disk = make_simdisk(size="64M", cache="none", write_us=2000)
+    caps = itertools.cycle([400, None])
+
+    def change():
+        disk.cap(iops=next(caps))
+        time.sleep(0.7)
+
+    def doubtful():
+        text = " ".join(run(disk.path).split())
+        return "cannot tell" in text and text
+
+    with repeating(change):
+        assert "Probe again when" in wait_until(doubtful, "the probe says that it cannot tell")
 
 
 @pytest.mark.quick
@@ -305,7 +383,8 @@ def test_a_very_slow_disk_gets_a_partial_report(make_simdisk):
     report = json.loads(run("--json", make_simdisk(size="64M", flush_us=700_000).path))
     assert not report["complete"]
     assert report["volatile_write_cache"]
-    assert (report["advice"]["sync_method"], report["advice"]["direct_io"]) == ("fdatasync", False)
+    assert (report["advice"]["verdict"], report["advice"]["doubt"]) == ("unknown", "too_slow")
+    assert (report["advice"]["sync_method"], report["advice"]["direct_io"]) == ("fdatasync", True)
 
 
 @long

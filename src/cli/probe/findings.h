@@ -19,7 +19,7 @@ typedef enum WalspeedFact
 	WALSPEED_YES,
 } WalspeedFact;
 
-/* What the kernel says. */
+/* What the kernel says of the file system and its device. */
 typedef struct WalspeedStorage
 {
 	char		file_system[64];
@@ -37,28 +37,48 @@ typedef struct WalspeedStorage
 	int			file_system_block;
 } WalspeedStorage;
 
-typedef struct WalspeedOverlap
-{
-	int			in_flight;
-	int64		latency_ns;		/* a mean, where a method's is a median */
-	int64		writes_per_second;
-} WalspeedOverlap;
-
 #define WALSPEED_PROBE_METHODS 11
+
+/* Depth n has 2^n writes in flight. */
 #define WALSPEED_PROBE_DEPTHS 4
+
+#define WALSPEED_PROBE_ROUNDS 64
+
+/*
+ * One sample of everything, all taken within a fraction of a second. Whatever
+ * else the storage was doing then has affected them alike.
+ */
+typedef struct WalspeedRound
+{
+	int64		method_ns[WALSPEED_PROBE_METHODS];	/* a lone write */
+	int64		depth_ns[WALSPEED_PROBE_DEPTHS];	/* the mean of a pass */
+	int64		depth_rate[WALSPEED_PROBE_DEPTHS];	/* its writes a second */
+	double		others;			/* requests that other programs had in flight */
+} WalspeedRound;
 
 typedef struct WalspeedFindings
 {
 	WalspeedStorage storage;
 	WalspeedDevice device;		/* as the server sees it */
-	WalspeedTrial methods[WALSPEED_PROBE_METHODS];
-	WalspeedTrial chosen;		/* what the disk engine would use */
-	bool		too_slow_for_startup;	/* so that is not chosen by
-										 * measurement */
-	WalspeedOverlap overlap[WALSPEED_PROBE_DEPTHS]; /* of the chosen method */
-	bool		overlap_pays;	/* as the disk engine would judge */
+	WalspeedMethod methods[WALSPEED_PROBE_METHODS];
+	WalspeedMethod overlap_method;	/* the one that is timed at each depth */
+	WalspeedRound rounds[WALSPEED_PROBE_ROUNDS];
 	bool		incomplete;		/* time ran out */
 } WalspeedFindings;
+
+/* This is what stock uses by default, and the disk engine's only buffered choice. */
+#define WALSPEED_STOCK_METHOD ((WalspeedMethod) {WALSPEED_SYNC_FDATASYNC, false})
+
+/* The place of a method in the list, which must have it. */
+static inline int
+walspeed_method_index(const WalspeedFindings *findings, WalspeedMethod method)
+{
+	int			index = 0;
+
+	while (!walspeed_method_equal(findings->methods[index], method))
+		index++;
+	return index;
+}
 
 static inline WalspeedFact
 walspeed_fact(bool value)

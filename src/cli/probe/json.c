@@ -12,9 +12,10 @@
 #include "walspeed/cli/probe/advice_policy.h"
 #include "walspeed/cli/probe/report.h"
 
-/* Raised when a field is removed or changes its meaning. */
+/* A field can be added without raising this, but not removed or given another meaning. */
 #define SCHEMA_VERSION 1
 
+/* The parent prints the report once, and these say where it has got to. */
 static int	depth;
 static bool first_member = true;
 
@@ -45,7 +46,7 @@ walspeed_quote(const char *text)
 	return quoted.data;
 }
 
-/* "key" is NULL in an array, and at the top. */
+/* Prints a value that is already JSON. "key" is NULL in an array, and at the top. */
 static void
 put(const char *key, const char *value)
 {
@@ -101,6 +102,21 @@ put_method(WalspeedMethod method)
 }
 
 static void
+put_latency(WalspeedEstimate latency_ns)
+{
+	put_number("latency_ns", latency_ns.median);
+	put_number("latency_low_ns", latency_ns.low);
+	put_number("latency_high_ns", latency_ns.high);
+}
+
+/* This is for a figure that can really be 0. */
+static void
+put_whole(const char *key, double value, bool known)
+{
+	put(key, known ? psprintf("%.0f", value) : "null");
+}
+
+static void
 put_storage(const WalspeedStorage *storage, const WalspeedDevice *device)
 {
 	put_string("file_system", storage->file_system);
@@ -119,18 +135,17 @@ put_storage(const WalspeedStorage *storage, const WalspeedDevice *device)
 }
 
 static void
-put_methods(const WalspeedFindings *findings)
+put_methods(const WalspeedFindings *findings, const WalspeedEstimates *estimates)
 {
 	begin("methods", "[");
 	for (int i = 0; i < WALSPEED_PROBE_METHODS; i++)
 	{
-		const WalspeedTrial *trial = &findings->methods[i];
 		const char *why_not;
 
 		begin(NULL, "{");
-		put_method(trial->method);
-		put_number("latency_ns", trial->latency_ns);
-		put_fact("safe", walspeed_method_is_safe(findings, trial->method, &why_not));
+		put_method(findings->methods[i]);
+		put_latency(estimates->method_ns[i]);
+		put_fact("safe", walspeed_method_is_safe(findings, findings->methods[i], &why_not));
 		put_string("reason", why_not);
 		finish("}");
 	}
@@ -138,20 +153,28 @@ put_methods(const WalspeedFindings *findings)
 }
 
 static void
-put_overlap(const WalspeedFindings *findings)
+put_overlap(const WalspeedFindings *findings, const WalspeedEstimates *estimates)
 {
+	WalspeedEstimate queueing = estimates->queueing_percent;
+
 	begin("overlap", "{");
-	put_method(findings->chosen.method);
+	put_method(findings->overlap_method);
 	begin("depths", "[");
 	for (int i = 0; i < WALSPEED_PROBE_DEPTHS; i++)
 	{
 		begin(NULL, "{");
-		put_number("in_flight", findings->overlap[i].in_flight);
-		put_number("latency_ns", findings->overlap[i].latency_ns);
-		put_number("writes_per_second", findings->overlap[i].writes_per_second);
+		put_number("in_flight", 1 << i);
+		put_latency(estimates->depth_ns[i]);
+		put_number("writes_per_second", estimates->depth_rate[i].median);
 		finish("}");
 	}
 	finish("]");
+	put_whole("rounds", queueing.samples, true);
+	put_whole("queueing_percent", queueing.median, queueing.samples > 0);
+	put_whole("queueing_low_percent", queueing.low, walspeed_estimate_is_bounded(queueing));
+	put_whole("queueing_high_percent", queueing.high, walspeed_estimate_is_bounded(queueing));
+	put_number("limit_writes_per_second", estimates->limit_rate);
+	put_whole("other_requests", estimates->others.median, queueing.samples > 0 && findings->storage.device[0] != '\0');
 	finish("}");
 }
 
@@ -161,6 +184,8 @@ put_advice(const WalspeedAdvice *advice)
 	begin("advice", "{");
 	put_string("verdict", advice->verdict);
 	put_string("summary", advice->summary);
+	put_string("doubt", advice->doubt);
+	put_string("next_step", advice->next_step);
 	begin("notes", "[");
 	for (int i = 0; i < advice->nnotes; i++)
 		put_string(NULL, advice->notes[i]);
@@ -183,15 +208,16 @@ put_advice(const WalspeedAdvice *advice)
 void
 walspeed_report_json(const char *directory, const WalspeedFindings *findings)
 {
-	WalspeedAdvice advice = walspeed_advise(findings);
+	WalspeedEstimates estimates = walspeed_estimate_all(findings);
+	WalspeedAdvice advice = walspeed_advise(findings, &estimates);
 
 	begin(NULL, "{");
 	put_number("schema_version", SCHEMA_VERSION);
 	put_string("directory", directory);
 	put_fact("complete", walspeed_fact(!findings->incomplete));
 	put_storage(&findings->storage, &findings->device);
-	put_methods(findings);
-	put_overlap(findings);
+	put_methods(findings, &estimates);
+	put_overlap(findings, &estimates);
 	put_advice(&advice);
 	finish("}\n");
 }

@@ -3,6 +3,11 @@
  * measure.c
  *	  Times durable writes to the probe's file.
  *
+ * The work goes in short rounds, each of which samples every method and every
+ * number of writes in flight. A burst of other load thus spoils a few rounds of
+ * every figure, which shows in its bounds, and not the whole of one figure, which
+ * would not. Rounds go on until the verdict is settled or the time is up.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres_fe.h"
@@ -10,28 +15,38 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include "walspeed/cli/probe/advice_policy.h"
 #include "walspeed/cli/probe/measure.h"
-#include "walspeed/commit/disk/group_policy.h"
+#include "walspeed/cli/probe/storage.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/pmem.h"
 
-/* The most that a group of methods takes. A fast disk ends it sooner. */
-#define CANDIDATES_BUDGET_NS (4000 * NS_PER_MS)
-#define OTHERS_BUDGET_NS (1200 * NS_PER_MS)
+/* In a round, a method is timed this often, unless that would take longer than this. */
+#define METHOD_WRITES 5
+#define METHOD_NS (3 * NS_PER_MS)
 
-/* One pass at one depth, and the time after which no more passes are begun. */
-#define DEPTH_BUDGET_NS (60 * NS_PER_MS)
-#define OVERLAP_BUDGET_NS (1500 * NS_PER_MS)
+/* A pass at one depth lasts this long, and for at least this many writes by each writer. */
+#define PASS_NS (25 * NS_PER_MS)
+#define PASS_WRITES 2
 
-/* A figure is the median of up to so many passes, so that one stall does not decide it. */
-#define PASSES 5
+/* A capped volume saves up allowance while it is little used. A pass this long spends that first. */
+#define DRAIN_NS (50 * NS_PER_MS)
+
+/* The direct methods are compared this often, within this time, and one must be this much quicker. */
+#define CONTEST_TURNS 15
+#define CONTEST_NS NS_PER_S
+#define CONTEST_RATIO 0.9
 
 #define MAX_IN_FLIGHT (1 << (WALSPEED_PROBE_DEPTHS - 1))
 
-/* Overlap is judged with four in flight, which a few clients reach. */
-#define JUDGED_DEPTH 2
+/*
+ * Each method, and each writer of a pass, has its own part of the file, so that
+ * none pays for dropping the pages that another has cached.
+ */
+#define PART_BYTES (16 * 1024)
+#define FILE_BYTES ((WALSPEED_PROBE_METHODS + MAX_IN_FLIGHT) * PART_BYTES)
 
-/* About the WAL of a small commit. */
+/* This is about the WAL of a small commit. */
 #define STORE_BYTES 256
 
 typedef struct Session
@@ -42,6 +57,7 @@ typedef struct Session
 	int64		deadline_ns;
 } Session;
 
+/* One thread of a pass. Nobody else touches this until the thread has ended. */
 typedef struct Writer
 {
 	const Session *session;
@@ -70,160 +86,145 @@ walspeed_measure_plan(WalspeedFindings *findings)
 		{WALSPEED_SYNC_CACHE_FLUSH, false},
 	};
 
-	for (int i = 0; i < WALSPEED_PROBE_METHODS; i++)
-		findings->methods[i].method = methods[i];
-	for (int i = 0; i < WALSPEED_PROBE_DEPTHS; i++)
-		findings->overlap[i].in_flight = 1 << i;
-	findings->chosen.method = (WalspeedMethod) WALSPEED_UNMEASURED_METHOD;
+	memcpy(findings->methods, methods, sizeof(methods));
+	findings->overlap_method = WALSPEED_STOCK_METHOD;
 }
 
-static WalspeedTrial *
-row_of(WalspeedFindings *findings, WalspeedMethod method)
+static bool
+has_time(const Session *session, int64 needed_ns)
 {
-	WalspeedTrial *row = findings->methods;
-
-	while (!walspeed_method_equal(row->method, method))
-		row++;
-	return row;
+	return walspeed_now_ns() + needed_ns < session->deadline_ns;
 }
 
-/* The time that a step may take, or 0 if less than it needs is left. */
+/* Returns the time of the smallest durable write, or -1 with errno set. */
 static int64
-allow(const Session *session, int64 wanted_ns, int64 needed_ns)
+time_write(const Session *session, WalspeedMethod method, off_t offset)
 {
-	int64		left_ns = session->deadline_ns - walspeed_now_ns();
-
-	if (left_ns > needed_ns)
-		return Min(wanted_ns, left_ns);
-	session->findings->incomplete = true;
-	return 0;
+	return walspeed_method_time(session->path, method,
+								walspeed_method_block_size(method, &session->findings->device), offset);
 }
 
-/* Running out of time is no failure. */
-static bool
-measure_group(const Session *session, WalspeedTrial *trials, int count, int64 wanted_ns)
+/* Likewise for a store to a mapping, which is made durable as the mapped engine would. */
+static int64
+time_store(WalspeedMapping *mapping, WalspeedMethod method, int number)
 {
-	WalspeedFindings *findings = session->findings;
-	int64		budget_ns = allow(session, wanted_ns, findings->chosen.latency_ns * count);
+	char	   *start = mapping->base + number * STORE_BYTES;
 	int64		start_ns = walspeed_now_ns();
-	int64		medians[WALSPEED_MAX_TRIALS][PASSES];
 
-	for (int pass = 0; pass < PASSES && budget_ns > 0; pass++)
+	memset(start, 0xFF, STORE_BYTES);
+	if (method.sync == WALSPEED_SYNC_CACHE_FLUSH)
 	{
-		int64		used_ns = walspeed_now_ns() - start_ns;
-
-		if (pass > 0 && used_ns > budget_ns / 4)
-			break;
-		if (!walspeed_methods_measure(session->path, &findings->device, trials, count, budget_ns - used_ns))
-		{
-			findings->incomplete |= pass == 0;
-			return errno == ETIME;
-		}
-		for (int i = 0; i < count; i++)
-		{
-			medians[i][pass] = trials[i].latency_ns;
-			trials[i].latency_ns = walspeed_median(medians[i], pass + 1);
-			*row_of(findings, trials[i].method) = trials[i];
-		}
+		walspeed_pmem_flush(mapping, start, STORE_BYTES);
+		walspeed_pmem_store_fence();
 	}
-	return true;
+	else if (msync(mapping->base, (number + 1) * STORE_BYTES, MS_SYNC) != 0)
+		return -1;
+	return walspeed_now_ns() - start_ns;
 }
 
-/* Chooses as a starting server does, but from a longer measurement. */
-static bool
-measure_candidates(const Session *session)
+/*
+ * Returns the median time of a few lone writes, 0 if the method cannot be used
+ * here, or -1 with errno set.
+ */
+static int64
+sample_method(const Session *session, WalspeedMethod method)
 {
-	WalspeedFindings *findings = session->findings;
-	WalspeedTrial trials[WALSPEED_MAX_TRIALS] = {0};
-	int			count = walspeed_methods_candidates(trials, findings->device.direct_io, true);
-
-	if (!walspeed_methods_measure(session->path, &findings->device, trials, count, WALSPEED_STARTUP_BUDGET_NS))
-	{
-		if (errno != ETIME)
-			return false;
-		findings->too_slow_for_startup = count > 1;
-	}
-	for (int i = 0; i < count; i++)
-		*row_of(findings, trials[i].method) = trials[i];
-	if (!measure_group(session, trials, count, CANDIDATES_BUDGET_NS))
-		return false;
-
-	if (findings->too_slow_for_startup || trials[0].latency_ns == 0)
-		findings->chosen = *row_of(findings, findings->chosen.method);
-	else
-		findings->chosen = trials[walspeed_methods_best(trials, count)];
-	return true;
-}
-
-/* Times the buffered or the direct methods that have no figure yet. */
-static bool
-measure_others(const Session *session, bool direct)
-{
-	WalspeedTrial trials[WALSPEED_MAX_TRIALS];
-	int			count = 0;
-
-	if (direct && !session->findings->device.direct_io)
-		return true;
-	for (int i = 0; i < WALSPEED_PROBE_METHODS && count < WALSPEED_MAX_TRIALS; i++)
-	{
-		const WalspeedTrial *row = &session->findings->methods[i];
-
-		if (row->latency_ns == 0 && row->method.direct == direct && !walspeed_sync_is_mapped(row->method.sync))
-			trials[count++] = *row;
-	}
-	return measure_group(session, trials, count, OTHERS_BUDGET_NS);
-}
-
-/* Times stores to a mapping, made durable as the mapped engine does on that medium. */
-static bool
-measure_stores(const Session *session, WalspeedMedium medium)
-{
-	WalspeedMethod method = {medium == WALSPEED_MEDIUM_PMEM ? WALSPEED_SYNC_CACHE_FLUSH : WALSPEED_SYNC_MSYNC};
-	int64		budget_ns = allow(session, OTHERS_BUDGET_NS, session->findings->chosen.latency_ns);
-	int64		end_ns = walspeed_now_ns() + budget_ns;
-	int64		samples[WALSPEED_TRIAL_ROUNDS];
+	const WalspeedFindings *findings = session->findings;
+	bool		mapped = walspeed_sync_is_mapped(method.sync);
+	bool		pmem = method.sync == WALSPEED_SYNC_CACHE_FLUSH;
+	off_t		offset = (walspeed_method_index(findings, method) + 1) * PART_BYTES;
+	int64		end_ns = walspeed_now_ns() + METHOD_NS;
+	double		samples[METHOD_WRITES];
 	WalspeedMapping mapping;
 	int			count = 0;
-	int			error = 0;
+	int			error;
 
-	if (budget_ns == 0)
-		return true;
-	if (!walspeed_pmem_map(&mapping, session->fd, session->path, 0, WALSPEED_TRIAL_BYTES, medium))
-		return errno == ENODEV; /* the file system has no shared mappings */
+	if ((method.direct && !findings->device.direct_io) ||
+		(pmem && (!findings->storage.dax || findings->storage.libpmem_problem[0] != '\0')))
+		return 0;
+
+	/*
+	 * A mapping must begin on a page, so these two methods share the first
+	 * part.
+	 */
+	if (mapped && !walspeed_pmem_map(&mapping, session->fd, session->path, 0, PART_BYTES,
+									 pmem ? WALSPEED_MEDIUM_PMEM : WALSPEED_MEDIUM_BLOCK))
+		return errno == ENODEV ? 0 : -1;	/* there are no shared mappings */
 	do
 	{
-		char	   *start = mapping.base + count * STORE_BYTES;
-		int64		start_ns = walspeed_now_ns();
+		samples[count] = mapped ? time_store(&mapping, method, count) : time_write(session, method, offset);
+		error = samples[count++] < 0 ? errno : 0;
+	} while (error == 0 && count < METHOD_WRITES && walspeed_now_ns() < end_ns);
+	if (mapped)
+		walspeed_pmem_unmap(&mapping);
 
-		memset(start, 0xFF, STORE_BYTES);
-		if (medium == WALSPEED_MEDIUM_PMEM)
-		{
-			walspeed_pmem_flush(&mapping, start, STORE_BYTES);
-			walspeed_pmem_store_fence();
-		}
-		else if (msync(mapping.base, (count + 1) * STORE_BYTES, MS_SYNC) != 0)
-			error = errno;
-		samples[count++] = walspeed_now_ns() - start_ns;
-	} while (error == 0 && count < WALSPEED_TRIAL_ROUNDS && walspeed_now_ns() < end_ns);
-	walspeed_pmem_unmap(&mapping);
-
-	row_of(session->findings, method)->latency_ns = walspeed_median(samples, count);
 	errno = error;
-	return error == 0;
+	return error == 0 ? walspeed_estimate(samples, count).median : -1;
+}
+
+/*
+ * Only direct writes overlap. Like the server, we make them durable with
+ * fdatasync, unless open_datasync is clearly quicker, as it can be with FUA.
+ */
+static bool
+choose_overlap_method(const Session *session)
+{
+	WalspeedMethod separate = {WALSPEED_SYNC_FDATASYNC, true};
+	WalspeedMethod combined = {WALSPEED_SYNC_OPEN_DATASYNC, true};
+	int64		end_ns = walspeed_now_ns() + CONTEST_NS;
+	double		ratios[CONTEST_TURNS];
+	int			turns = 0;
+	WalspeedEstimate ratio;
+
+	if (!session->findings->device.direct_io)
+		return true;
+	session->findings->overlap_method = separate;
+	while (turns < CONTEST_TURNS && walspeed_now_ns() < end_ns)
+	{
+		int64		separate_ns;
+		int64		combined_ns;
+
+		if ((separate_ns = sample_method(session, separate)) < 0 ||
+			(combined_ns = sample_method(session, combined)) < 0)
+			return false;
+		ratios[turns++] = (double) combined_ns / Max(separate_ns, 1);
+	}
+	ratio = walspeed_estimate(ratios, turns);
+	if (walspeed_estimate_is_bounded(ratio) && ratio.high < CONTEST_RATIO)
+		session->findings->overlap_method = combined;
+	return true;
+}
+
+/*
+ * The two methods on which the verdict rests go first. The others only fill the
+ * report, and are left out unless "all".
+ */
+static bool
+sample_methods(const Session *session, WalspeedRound *round, bool all)
+{
+	const WalspeedFindings *findings = session->findings;
+
+	for (int turn = 0; turn < (all ? 2 : 1) * WALSPEED_PROBE_METHODS && has_time(session, 0); turn++)
+	{
+		int			i = turn % WALSPEED_PROBE_METHODS;
+		WalspeedMethod method = findings->methods[i];
+		bool		needed = walspeed_method_equal(method, findings->overlap_method) ||
+			walspeed_method_equal(method, WALSPEED_STOCK_METHOD);
+
+		if (needed == (turn < WALSPEED_PROBE_METHODS) && (round->method_ns[i] = sample_method(session, method)) < 0)
+			return false;
+	}
+	return true;
 }
 
 static void *
 write_until_end(void *argument)
 {
 	Writer	   *writer = argument;
-	const WalspeedFindings *findings = writer->session->findings;
-	WalspeedMethod method = findings->chosen.method;
 
-	do
+	while (writer->writes < PASS_WRITES || walspeed_now_ns() < writer->end_ns)
 	{
-		int64		elapsed_ns = walspeed_method_time(writer->session->path, method,
-													  walspeed_method_block_size(method, &findings->device),
-													  writer->offset);
+		int64		elapsed_ns = time_write(writer->session, writer->session->findings->overlap_method, writer->offset);
 
 		if (elapsed_ns < 0)
 		{
@@ -232,13 +233,16 @@ write_until_end(void *argument)
 		}
 		writer->writes++;
 		writer->busy_ns += elapsed_ns;
-	} while (walspeed_now_ns() < writer->end_ns);
+	}
 	return NULL;
 }
 
-/* Each writer has its own block and descriptor, as each of the server's batches does. */
+/*
+ * Keeps 2^depth writes in flight, and records their time and rate in the round.
+ * Each writer has its own block and descriptor, as each of the server's batches does.
+ */
 static bool
-measure_depth(const Session *session, int in_flight, int64 *latency_ns, int64 *writes_per_second)
+run_pass(const Session *session, int depth, int64 length_ns, WalspeedRound *round)
 {
 	int64		start_ns = walspeed_now_ns();
 	Writer		writers[MAX_IN_FLIGHT];
@@ -247,13 +251,13 @@ measure_depth(const Session *session, int in_flight, int64 *latency_ns, int64 *w
 	int			started = 0;
 	int			error = 0;
 
-	while (error == 0 && started < in_flight)
+	while (error == 0 && started < 1 << depth)
 	{
 		Writer	   *writer = &writers[started];
 
 		*writer = (Writer)
 		{
-			.session = session,.offset = started * WALSPEED_TRIAL_BYTES,.end_ns = start_ns + DEPTH_BUDGET_NS
+			.session = session,.offset = FILE_BYTES - (started + 1) * PART_BYTES,.end_ns = start_ns + length_ns
 		};
 		if ((error = pthread_create(&writer->thread, NULL, write_until_end, writer)) == 0)
 			started++;
@@ -270,53 +274,32 @@ measure_depth(const Session *session, int in_flight, int64 *latency_ns, int64 *w
 		errno = error;
 		return false;
 	}
-	*writes_per_second = Max(1, writes * NS_PER_S / (walspeed_now_ns() - start_ns));
-	*latency_ns = busy_ns / writes;
+	round->depth_ns[depth] = Max(busy_ns / writes, 1);
+	round->depth_rate[depth] = Max(writes * NS_PER_S / (walspeed_now_ns() - start_ns), 1);
 	return true;
 }
 
-/* The depths take turns, so that other load on the disk falls on them all. */
+/* Goes from the most writes in flight to the fewest, so that no pass finds allowance saved up. */
 static bool
-measure_depths(const Session *session)
+sample_depths(const Session *session, WalspeedRound *round)
 {
-	WalspeedFindings *findings = session->findings;
-	int64		end_ns = walspeed_now_ns() + OVERLAP_BUDGET_NS;
-	int64		latencies[WALSPEED_PROBE_DEPTHS][PASSES];
-	int64		rates[WALSPEED_PROBE_DEPTHS][PASSES];
+	const WalspeedFindings *findings = session->findings;
+	int64		lone_ns = round->method_ns[walspeed_method_index(findings, findings->overlap_method)];
+	WalspeedRound ignored;
 
-	for (int pass = 0; pass < PASSES && (pass == 0 || walspeed_now_ns() < end_ns); pass++)
-	{
-		for (int i = 0; i < WALSPEED_PROBE_DEPTHS; i++)
-		{
-			WalspeedOverlap *overlap = &findings->overlap[i];
-
-			if (allow(session, DEPTH_BUDGET_NS, overlap->in_flight * findings->chosen.latency_ns) == 0)
-				return true;
-			if (!measure_depth(session, overlap->in_flight, &latencies[i][pass], &rates[i][pass]))
-				return false;
-			overlap->latency_ns = walspeed_median(latencies[i], pass + 1);
-			overlap->writes_per_second = walspeed_median(rates[i], pass + 1);
-		}
-	}
-	return true;
-}
-
-static bool
-measure_overlap(const Session *session)
-{
-	WalspeedFindings *findings = session->findings;
-
-	if (findings->chosen.latency_ns == 0 || allow(session, DEPTH_BUDGET_NS, findings->chosen.latency_ns) == 0)
+	/* A pass cannot be cut short, and its writes may go one at a time. */
+	if (!has_time(session, PASS_WRITES * MAX_IN_FLIGHT * lone_ns))
 		return true;
-
-	/* WAL overwrites its segments, so no timed write may extend the file. */
-	if (walspeed_method_time(session->path, findings->chosen.method, MAX_IN_FLIGHT * WALSPEED_TRIAL_BYTES, 0) < 0 ||
-		!measure_depths(session))
+	if (!run_pass(session, WALSPEED_PROBE_DEPTHS - 1, DRAIN_NS, &ignored))
 		return false;
+	for (int depth = WALSPEED_PROBE_DEPTHS - 1; depth >= 0 && has_time(session, 0); depth--)
+	{
+		if (!run_pass(session, depth, PASS_NS, round))
+			return false;
 
-	findings->overlap_pays = findings->device.overlaps_flushes && findings->chosen.method.direct &&
-		findings->overlap[0].latency_ns > WALSPEED_MIN_OVERLAP_LATENCY_NS && findings->overlap[JUDGED_DEPTH].latency_ns > 0 &&
-		findings->overlap[JUDGED_DEPTH].latency_ns * 100 < findings->overlap[0].latency_ns * 175;
+		/* We have none in flight between passes. */
+		round->others += (double) walspeed_storage_requests_in_flight(&findings->storage) / WALSPEED_PROBE_DEPTHS;
+	}
 	return true;
 }
 
@@ -324,12 +307,31 @@ bool
 walspeed_measure(WalspeedFindings *findings, int fd, const char *path, int64 deadline_ns)
 {
 	const Session session = {findings, fd, path, deadline_ns};
-	bool		flushes_caches = findings->storage.dax && findings->storage.libpmem_problem[0] == '\0';
+	const WalspeedMethod fill = {WALSPEED_SYNC_FDATASYNC, findings->device.direct_io};
+	WalspeedEstimates estimates = {0};
+	int64		round_ns = 0;
 
-	return measure_candidates(&session) &&
-		(!flushes_caches || measure_stores(&session, WALSPEED_MEDIUM_PMEM)) &&
-		measure_overlap(&session) &&
-		measure_others(&session, true) &&
-		measure_others(&session, false) &&
-		measure_stores(&session, WALSPEED_MEDIUM_BLOCK);
+	/* WAL overwrites its segments, so no timed write may extend the file. */
+	if (walspeed_method_time(path, fill, FILE_BYTES, 0) < 0 || !choose_overlap_method(&session))
+		return false;
+
+	for (int number = 0; number < WALSPEED_PROBE_ROUNDS && has_time(&session, 0); number++)
+	{
+		WalspeedRound *round = &findings->rounds[number];
+		int64		start_ns = walspeed_now_ns();
+
+		/* On slow storage, the rounds that a verdict needs come first. */
+		bool		all = has_time(&session, (2 * WALSPEED_MIN_SAMPLES - number) * round_ns);
+
+		if (!sample_methods(&session, round, all) || !sample_depths(&session, round))
+			return false;
+		if (all)
+			round_ns = walspeed_now_ns() - start_ns;
+
+		estimates = walspeed_estimate_all(findings);
+		if (walspeed_advice_is_settled(findings, &estimates))
+			break;
+	}
+	findings->incomplete = !walspeed_estimate_is_bounded(estimates.queueing_percent);
+	return true;
 }

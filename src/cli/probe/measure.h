@@ -10,13 +10,13 @@
 
 #include "walspeed/cli/probe/findings.h"
 
-/* Lists all that is to be measured, with no figures yet. */
+/* Lists the methods. A report can be made from then on, even if nothing is ever measured. */
 extern void walspeed_measure_plan(WalspeedFindings *findings);
 
 /*
- * Fills the figures in as they come, the most useful first, and begins nothing
- * after the deadline. "fd" and "path" are of an empty file. Returns false, with
- * errno set, if a write fails.
+ * Adds each sample to the findings as it is taken, so that the parent has them
+ * even if a write never returns. It begins nothing after the deadline. "fd" and
+ * "path" are of an empty file. Returns false, with errno set, if a write fails.
  */
 extern bool walspeed_measure(WalspeedFindings *findings, int fd, const char *path, int64 deadline_ns);
 

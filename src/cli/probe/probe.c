@@ -7,11 +7,14 @@
  * so only another process can keep the time limit. And if either of the two is
  * killed, the other removes the scratch file.
  *
- *   scratch.c        the one file that is written
- *   storage.c        what the kernel says of the storage
- *   measure.c        timing durable writes
- *   advice_policy.c  what follows from those findings
- *   text.c, json.c   the report
+ *   scratch.c          the one file that is written
+ *   storage.c          what the kernel says of the storage
+ *   measure.c          timing durable writes
+ *   estimate_policy.c  the figures that those samples give, and their bounds
+ *   advice_policy.c    what follows from the figures
+ *   text.c, json.c     the report
+ *
+ * docs/pg_walspeed.md explains the report.
  *
  *-------------------------------------------------------------------------
  */
@@ -32,17 +35,24 @@
 #include "walspeed/cli/probe/storage.h"
 #include "walspeed/os/clock.h"
 
-/* The child begins nothing after the first, is told to stop at the second, and then gets the third. */
+/* The child begins no further write after this long. */
 #define MEASURE_NS (10 * NS_PER_S)
+
+/* If it is still waiting for the storage after this long, we tell it to stop. */
 #define LIMIT_NS (13 * NS_PER_S)
+
+/* We then give it this long to remove its file, before we report without it. */
 #define GRACE_NS (1 * NS_PER_S)
 
-/* Shared with the child. Its pointers are to constants, which both have at one address. */
+/*
+ * The child fills this in, in memory that it shares with the parent. It may point
+ * only to constants, which have the same address in both processes.
+ */
 typedef struct Job
 {
 	WalspeedFindings findings;
 	WalspeedScratch scratch;
-	bool		described;		/* all but the figures are there */
+	bool		described;		/* the storage and the device are known */
 	bool		finished;
 	const char *failed_action;
 	int			error;
@@ -55,6 +65,7 @@ fail(Job *job, const char *action)
 	job->failed_action = action;
 }
 
+/* This is the child's whole work. It cannot print, so it leaves any failure in the job. */
 static void
 examine(Job *job, const char *directory, int64 deadline_ns)
 {
@@ -98,7 +109,10 @@ detach_child(pid_t parent)
 		_exit(EXIT_FAILURE);
 }
 
-/* Blocks the signals that wait_for_child() takes. Those that are ignored, as under nohup, stay so. */
+/*
+ * Blocks the signals that wait_for_child() waits for. A signal that is ignored, as
+ * under nohup, is left out, or it would end the probe after all.
+ */
 static void
 block_signals(sigset_t *awaited, sigset_t *before)
 {
@@ -117,7 +131,10 @@ block_signals(sigset_t *awaited, sigset_t *before)
 	sigprocmask(SIG_BLOCK, awaited, before);
 }
 
-/* Returns SIGCHLD once it has ended, another signal that came first, or 0 at the deadline. */
+/*
+ * Returns SIGCHLD once the child has ended, any other awaited signal that comes
+ * first, or 0 at the deadline.
+ */
 static int
 wait_for_child(pid_t child, const sigset_t *awaited, int64 deadline_ns, int *status)
 {
@@ -135,7 +152,7 @@ wait_for_child(pid_t child, const sigset_t *awaited, int64 deadline_ns, int *sta
 	return SIGCHLD;
 }
 
-/* For a child that has ended without doing so. */
+/* Removes the scratch file if the child was killed before it could. */
 static void
 remove_scratch(const Job *job, const char *directory)
 {
@@ -146,6 +163,10 @@ remove_scratch(const Job *job, const char *directory)
 	pfree(path);
 }
 
+/*
+ * Runs the child, and returns when it has finished or its time is up. If a signal
+ * asks us to end, we stop the child first, and then die of that signal.
+ */
 static void
 supervise(Job *job, const char *directory)
 {

@@ -13,7 +13,10 @@
 extern void walspeed_report_text(const char *directory, const WalspeedFindings *findings);
 extern void walspeed_report_json(const char *directory, const WalspeedFindings *findings);
 
-/* Any bytes as a JSON string, which is also one harmless line on a terminal. Allocated. */
+/*
+ * Returns any bytes as a JSON string, in allocated memory. That is also one
+ * harmless line on a terminal, so the text and the messages use it too.
+ */
 extern char *walspeed_quote(const char *text);
 
 #endif							/* WALSPEED_PROBE_REPORT_H */

@@ -20,8 +20,10 @@
 
 #include "walspeed/cli/probe/scratch.h"
 
+/* The child keeps its file here for the signal handler. */
 static WalspeedScratch *current;
 
+/* Each method opens the file anew with its own flags, which takes /proc if it has no name. */
 static int
 create_unnamed(WalspeedScratch *scratch)
 {

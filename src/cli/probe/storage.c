@@ -18,7 +18,7 @@
 #include "walspeed/cli/probe/storage.h"
 #include "walspeed/os/pmem.h"
 
-/* The first line of a file that starts with "prefix", in allocated memory; or NULL. */
+/* Returns, in allocated memory, the file's first line that starts with "prefix", or NULL. */
 static char *
 find_line(const char *path, const char *prefix)
 {
@@ -35,7 +35,11 @@ find_line(const char *path, const char *prefix)
 	return line;
 }
 
-/* Goes by the mount's number, since paths mislead where one mount hides another. */
+/*
+ * Finds the type of the file system, and whether an option turns its flushes off.
+ * We look the mount up by its number, since a path misleads where one mount hides
+ * another.
+ */
 static void
 describe_mount(WalspeedStorage *storage, int fd)
 {
@@ -55,8 +59,8 @@ describe_mount(WalspeedStorage *storage, int fd)
 		return;
 
 	/*
-	 * It ends in " - TYPE SOURCE OPTIONS", and spaces within fields are
-	 * escaped.
+	 * The line ends in " - TYPE SOURCE OPTIONS". Spaces within a field are
+	 * escaped, so the last space comes before the options.
 	 */
 	if ((tail = strstr(line, " - ")) != NULL && sscanf(tail, " - %63s", storage->file_system) == 1)
 	{
@@ -96,7 +100,10 @@ is_stacked(const char *device)
 	return stacked;
 }
 
-/* btrfs, overlays and network file systems have device numbers that sysfs does not list. */
+/*
+ * Reads the device's properties from sysfs. They stay unknown under btrfs,
+ * overlays and network file systems, whose device numbers it does not list.
+ */
 static void
 describe_device(WalspeedStorage *storage, dev_t number)
 {
@@ -156,4 +163,23 @@ walspeed_storage_describe(int fd)
 			storage.caches_persist = walspeed_fact(walspeed_pmem_caches_persist());
 	}
 	return storage;
+}
+
+int
+walspeed_storage_requests_in_flight(const WalspeedStorage *storage)
+{
+	char		device[MAXPGPATH];
+	char		value[64];
+	int			reads;
+	int			writes;
+
+	/*
+	 * Going by way of the queue gives a partition the count of its whole
+	 * disk.
+	 */
+	snprintf(device, sizeof(device), "/sys/class/block/%s", storage->device);
+	if (!walspeed_device_attribute(device, "../inflight", value, sizeof(value)) ||
+		sscanf(value, "%d %d", &reads, &writes) != 2)
+		return 0;
+	return reads + writes;
 }

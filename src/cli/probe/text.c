@@ -32,9 +32,19 @@ size_text(int bytes)
 }
 
 static const char *
-latency_text(int64 latency_ns)
+latency_text(WalspeedEstimate latency_ns)
 {
-	return latency_ns == 0 ? "-" : psprintf("%.1f us", (double) latency_ns / NS_PER_US);
+	return latency_ns.samples == 0 ? "-" : psprintf("%.1f us", latency_ns.median / NS_PER_US);
+}
+
+static const char *
+range_text(WalspeedEstimate latency_ns)
+{
+	int			digits = latency_ns.low < 10 * NS_PER_US ? 1 : 0;
+
+	if (!walspeed_estimate_is_bounded(latency_ns))
+		return "-";
+	return psprintf("%.*f to %.*f", digits, latency_ns.low / NS_PER_US, digits, latency_ns.high / NS_PER_US);
 }
 
 static const char *
@@ -93,36 +103,47 @@ print_storage(const WalspeedStorage *storage, const WalspeedDevice *device)
 }
 
 static void
-print_methods(const WalspeedFindings *findings)
+print_methods(const WalspeedFindings *findings, const WalspeedEstimates *estimates)
 {
-	printf("\n%-23s%12s  %s\n", "Sync method", "Latency", "Safe");
+	printf("\n%-23s%12s  %16s  %s\n", "Sync method", "Latency", "Likely range", "Safe");
 	for (int i = 0; i < WALSPEED_PROBE_METHODS; i++)
 	{
-		const WalspeedTrial *trial = &findings->methods[i];
 		const char *why_not;
-		WalspeedFact safe = walspeed_method_is_safe(findings, trial->method, &why_not);
+		WalspeedFact safe = walspeed_method_is_safe(findings, findings->methods[i], &why_not);
 
-		printf("%-23s%12s  %s%s%s\n", method_text(trial->method), latency_text(trial->latency_ns),
+		printf("%-23s%12s  %16s  %s%s%s\n", method_text(findings->methods[i]),
+			   latency_text(estimates->method_ns[i]), range_text(estimates->method_ns[i]),
 			   fact_text(safe), why_not ? ": " : "", why_not ? why_not : "");
 	}
 }
 
 static void
-print_overlap(const WalspeedFindings *findings)
+print_overlap(const WalspeedFindings *findings, const WalspeedEstimates *estimates)
 {
-	int64		alone = findings->overlap[0].writes_per_second;
+	WalspeedEstimate queueing = estimates->queueing_percent;
+	double		alone = estimates->depth_rate[0].median;
 
-	printf("\n%-23s%12s  %15s  (%s)\n", "Writes in flight", "Latency", "Writes a second",
-		   method_text(findings->chosen.method));
+	printf("\n%-23s%12s  %16s  %15s\n", "Writes in flight", "Latency", "Likely range", "Writes a second");
 	for (int i = 0; i < WALSPEED_PROBE_DEPTHS; i++)
 	{
-		const WalspeedOverlap *overlap = &findings->overlap[i];
+		double		rate = estimates->depth_rate[i].median;
 
-		printf("%-23d%12s", overlap->in_flight, latency_text(overlap->latency_ns));
-		if (overlap->writes_per_second > 0 && alone > 0)
-			printf("  %15" PRId64 "  %.1fx", overlap->writes_per_second, (double) overlap->writes_per_second / alone);
+		printf("%-23d%12s  %16s", 1 << i, latency_text(estimates->depth_ns[i]), range_text(estimates->depth_ns[i]));
+		if (rate > 0 && alone > 0)
+			printf("  %15.0f  %.1fx", rate, rate / alone);
 		printf("\n");
 	}
+
+	printf("\n");
+	print_field("Measured:", psprintf("%d rounds, overlapping with %s", queueing.samples,
+									  method_text(findings->overlap_method)));
+	if (!walspeed_estimate_is_bounded(queueing))
+		return;
+	print_field("Queueing, 4 in flight:", psprintf("%.0f%% (likely %.0f to %.0f)", queueing.median, queueing.low, queueing.high));
+	print_field("Limit:", estimates->limit_rate == 0 ? "none seen" :
+				psprintf("about " INT64_FORMAT " writes a second", estimates->limit_rate));
+	print_field("Other programs' requests:", findings->storage.device[0] == '\0' ? "unknown" :
+				psprintf("%.0f in flight", estimates->others.median));
 }
 
 /* The last paragraph is valid in postgresql.conf, and holds none of the user's text. */
@@ -131,6 +152,8 @@ print_advice(const WalspeedAdvice *advice)
 {
 	printf("\n");
 	print_paragraph("", advice->summary);
+	if (advice->next_step != NULL)
+		print_paragraph("", advice->next_step);
 	for (int i = 0; i < advice->nnotes; i++)
 		print_paragraph("", advice->notes[i]);
 
@@ -141,18 +164,20 @@ print_advice(const WalspeedAdvice *advice)
 		return;
 	}
 	print_paragraph("# ", "For postgresql.conf, with pg_wal here. Leave wal_sync_method and commit_delay unset, so that they are tuned.");
-	printf("%s = %s    # %s, with %s\n", WALSPEED_ADVISED_SETTING, WALSPEED_ADVISED_VALUE,
-		   advice->engine, method_text(advice->method));
+	printf("%s = %s    # %s, %s %s\n", WALSPEED_ADVISED_SETTING, WALSPEED_ADVISED_VALUE, advice->engine,
+		   walspeed_sync_is_mapped(advice->method.sync) ? "with" : advice->doubt ? "at first with" : "probably with",
+		   method_text(advice->method));
 }
 
 void
 walspeed_report_text(const char *directory, const WalspeedFindings *findings)
 {
-	WalspeedAdvice advice = walspeed_advise(findings);
+	WalspeedEstimates estimates = walspeed_estimate_all(findings);
+	WalspeedAdvice advice = walspeed_advise(findings, &estimates);
 
 	print_field("Directory:", walspeed_quote(directory));
 	print_storage(&findings->storage, &findings->device);
-	print_methods(findings);
-	print_overlap(findings);
+	print_methods(findings, &estimates);
+	print_overlap(findings, &estimates);
 	print_advice(&advice);
 }
