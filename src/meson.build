@@ -1,6 +1,5 @@
 # These are compiled into pg_walspeed too.
 walspeed_common_sources = files(
-  'commit/disk/group_policy.c',
   'commit/ring/drain_offline.c',
   'commit/ring/fence.c',
   'commit/ring/file.c',
@@ -33,6 +32,7 @@ walspeed_common_sources = files(
 backend_sources += walspeed_common_sources + files(
   'commit/choice.c',
   'commit/disk/disk.c',
+  'commit/disk/group_policy.c',
   'commit/disk/pipeline.c',
   'commit/disk/schedule.c',
   'commit/disk/writer.c',

@@ -11,9 +11,6 @@
 /* The unit of buffered writes, and of direct ones where nothing better is known. */
 #define WALSPEED_DEFAULT_BLOCK_SIZE 4096
 
-/* Below this latency, the processors limit commits, and more writes only add work. */
-#define WALSPEED_MIN_OVERLAP_LATENCY_NS INT64CONST(400000)
-
 typedef struct WalspeedDevice
 {
 	bool		direct_io;		/* O_DIRECT works */

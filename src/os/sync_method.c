@@ -11,12 +11,8 @@
 #include <unistd.h>
 
 #include "common/file_utils.h"
-#include "common/int.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/sync_method.h"
-
-/* A method displaces a preferred one only if it is clearly faster. */
-#define DISPLACE_PERCENT 80
 
 const char *
 walspeed_sync_name(WalspeedSync sync)
@@ -73,20 +69,6 @@ walspeed_sync_flush(WalspeedSync sync, int fd)
 	return rc;
 }
 
-static int
-compare_samples(const void *a, const void *b)
-{
-	return pg_cmp_s64(*(const int64 *) a, *(const int64 *) b);
-}
-
-/* Sorts the samples. */
-int64
-walspeed_median(int64 *samples, int count)
-{
-	qsort(samples, count, sizeof(int64), compare_samples);
-	return samples[count / 2];
-}
-
 /* Returns the time of one durable write of zeros, or -1 with errno set. */
 int64
 walspeed_method_time(const char *path, WalspeedMethod method, size_t size, off_t offset)
@@ -104,87 +86,4 @@ walspeed_method_time(const char *path, WalspeedMethod method, size_t size, off_t
 	close(fd);
 	errno = save_errno;
 	return elapsed;
-}
-
-/*
- * The methods that may be chosen automatically, the preferred first.
- *
- * Direct methods come first, because only they overlap well. open_direct is not
- * a candidate: where it is safe, the kernel sends no flush for the others either.
- */
-int
-walspeed_methods_candidates(WalspeedTrial *trials, bool direct, bool buffered)
-{
-	int			count = 0;
-
-	if (direct)
-	{
-		trials[count++].method = (WalspeedMethod)
-		{
-			WALSPEED_SYNC_FDATASYNC, true
-		};
-		trials[count++].method = (WalspeedMethod)
-		{
-			WALSPEED_SYNC_OPEN_DATASYNC, true
-		};
-	}
-	if (buffered)
-		trials[count++].method = (WalspeedMethod)
-	{
-		WALSPEED_SYNC_FDATASYNC, false
-	};
-	return count;
-}
-
-/*
- * Times small overwrites of the scratch file at "path", the methods taking
- * turns. No write is begun that is likely to end after the budget.
- *
- * Returns false with errno set on failure; ETIME means that the device is too
- * slow for one whole round.
- */
-bool
-walspeed_methods_measure(const char *path, const WalspeedDevice *device,
-						 WalspeedTrial *trials, int ntrials, int64 budget_ns)
-{
-	const WalspeedMethod fill = {WALSPEED_SYNC_FDATASYNC, trials[0].method.direct};
-	int64		deadline = walspeed_now_ns() + budget_ns;
-	int64		samples[WALSPEED_MAX_TRIALS][WALSPEED_TRIAL_ROUNDS];
-	int64		last = walspeed_method_time(path, fill, ntrials * WALSPEED_TRIAL_BYTES, 0);
-	int			taken = 0;
-	int			rounds;
-
-	Assert(ntrials <= WALSPEED_MAX_TRIALS);
-	for (; last >= 0 && taken < WALSPEED_TRIAL_ROUNDS * ntrials && walspeed_now_ns() + last < deadline; taken++)
-	{
-		int			i = taken % ntrials;
-		WalspeedMethod method = trials[i].method;
-
-		last = walspeed_method_time(path, method, walspeed_method_block_size(method, device), i * WALSPEED_TRIAL_BYTES);
-		samples[i][taken / ntrials] = last;
-	}
-	if (last < 0)
-		return false;
-	rounds = taken / ntrials;
-	if (rounds == 0)
-	{
-		errno = ETIME;
-		return false;
-	}
-
-	for (int i = 0; i < ntrials; i++)
-		trials[i].latency_ns = walspeed_median(samples[i], rounds);
-	return true;
-}
-
-/* Which of the measured candidates to use. */
-int
-walspeed_methods_best(const WalspeedTrial *trials, int ntrials)
-{
-	int			best = 0;
-
-	for (int i = 1; i < ntrials; i++)
-		if (trials[i].latency_ns * 100 < trials[best].latency_ns * DISPLACE_PERCENT)
-			best = i;
-	return best;
 }

@@ -28,32 +28,11 @@ typedef struct WalspeedMethod
 	bool		direct;
 } WalspeedMethod;
 
-typedef struct WalspeedTrial
-{
-	WalspeedMethod method;
-	int64		latency_ns;		/* the median */
-} WalspeedTrial;
-
-#define WALSPEED_MAX_TRIALS 3
-#define WALSPEED_TRIAL_ROUNDS 15
-
-/* Each method has its own part of the file, so that none pays for another's cache. */
-#define WALSPEED_TRIAL_BYTES (16 * 1024)
-
-/* How long a starting server measures, and what it uses if that is not enough. */
-#define WALSPEED_STARTUP_BUDGET_NS INT64CONST(150000000)
-#define WALSPEED_UNMEASURED_METHOD {WALSPEED_SYNC_FDATASYNC, false}
-
 extern const char *walspeed_sync_name(WalspeedSync sync);
 extern int	walspeed_method_open_flags(WalspeedMethod method);
 extern uint32 walspeed_method_block_size(WalspeedMethod method, const WalspeedDevice *device);
 extern int	walspeed_sync_flush(WalspeedSync sync, int fd);
-extern int64 walspeed_median(int64 *samples, int count);
 extern int64 walspeed_method_time(const char *path, WalspeedMethod method, size_t size, off_t offset);
-extern int	walspeed_methods_candidates(WalspeedTrial *trials, bool direct, bool buffered);
-extern bool walspeed_methods_measure(const char *path, const WalspeedDevice *device,
-									 WalspeedTrial *trials, int ntrials, int64 budget_ns);
-extern int	walspeed_methods_best(const WalspeedTrial *trials, int ntrials);
 
 static inline bool
 walspeed_method_equal(WalspeedMethod a, WalspeedMethod b)
