@@ -97,12 +97,16 @@ extern bool walspeed_check_wal_sync_method(int *newval, void **extra,
 										   GucSource source);
 extern const char *walspeed_show_wal_sync_method(void);
 
-/* commit/ring/receiver.c */
+/* commit/stream/receiver.c */
 extern void walspeed_receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at,
 									TimeLineID tli);
-extern bool walspeed_receiver_flush(void);
+extern XLogRecPtr walspeed_receiver_flush(XLogRecPtr reached);
+extern int	walspeed_receiver_wait(pgsocket socket, long timeout_ms);
 extern void walspeed_receiver_closing(void);
 extern void walspeed_receiver_stopping(void);
+
+/* commit/stream/wakeup.c */
+extern bool walspeed_sender_looks_again(void);
 
 /* commit/stale/scrub.c */
 extern XLogRecPtr walspeed_crash_recovery_stopped(XLogReaderState *reader, TimeLineID replay_tli);

@@ -27,6 +27,7 @@
  *   map_cache.c    a process's mappings of segments, or of the ring
  *   worker.c       the background process that works for the engine
  *   segments/      creating, opening and archiving segments (segment.c)
+ *   stream/        the seams in WAL senders and receivers (receiver.c)
  *   stale/         erasing what a crash left past the end of WAL (scrub.c)
  *
  * docs/internals/commit.md has the design.

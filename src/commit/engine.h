@@ -55,6 +55,39 @@ typedef struct WalspeedBacklog
 	uint64		capacity;
 } WalspeedBacklog;
 
+/*
+ * For an engine that makes a standby's WAL durable, in place of the fsync of
+ * its WAL receiver. Only that process calls these, and they PANIC on failure.
+ * A "stream" is WAL of one timeline, with no gap.
+ */
+typedef struct WalspeedReceiver
+{
+	/* WAL has been written to a segment. "fd" stays open until closing(). */
+	void		(*wrote) (int fd, const char *wal, Size size, XLogRecPtr at, TimeLineID tli);
+
+	/*
+	 * Starts what was written on its way, and need not wait for it. Returns a
+	 * position before which all of the stream is durable, and which ends a
+	 * record or a page. An invalid one leaves the sync to the caller.
+	 * "reached" is the caller's flush position.
+	 */
+	XLogRecPtr	(*flush) (XLogRecPtr reached);
+
+	/*
+	 * A descriptor, always the same one, that becomes readable when flush()
+	 * would get further. It is -1 while nothing is on its way.
+	 */
+	int			(*event_fd) (void);
+
+	/*
+	 * The segment is about to be closed, or the stream has ended. The next
+	 * flush() covers all that was written, and leaves none of it to depend on
+	 * the engine's storage.
+	 */
+	void		(*closing) (void);
+	void		(*stopping) (void);
+} WalspeedReceiver;
+
 typedef struct WalspeedEngine
 {
 	const char *name;
@@ -84,7 +117,7 @@ typedef struct WalspeedEngine
 	 * the choices that the calling process's settings leave to the tuner, and
 	 * why overlap is not among them, or NULL.
 	 */
-	WalspeedPlan (*open_choices) (void);
+				WalspeedPlan(*open_choices) (void);
 	const char *(*refuse_overlap) (void);
 
 	/*
@@ -138,6 +171,9 @@ typedef struct WalspeedEngine
 	void		(*sync_files) (void);
 	void		(*disarm) (void);
 	bool		(*backlog) (WalspeedBacklog *backlog);
+
+	/* Its part on a standby. */
+	const WalspeedReceiver *receiver;
 } WalspeedEngine;
 
 /*

@@ -44,6 +44,7 @@ static const struct config_enum_entry fault_options[] = {
 	{"no_drain_flush", WALSPEED_FAULT_NO_DRAIN_FLUSH, false},
 	{"no_offline_drain_flush", WALSPEED_FAULT_NO_OFFLINE_DRAIN_FLUSH, false},
 	{"no_fence_flush", WALSPEED_FAULT_NO_FENCE_FLUSH, false},
+	{"lost_wakeup", WALSPEED_FAULT_LOST_WAKEUP, false},
 	{"no_data_sync", WALSPEED_FAULT_NO_DATA_SYNC, false},
 	{"data_sync_fails", WALSPEED_FAULT_DATA_SYNC_FAILS, false},
 	{"no_wal_sync", WALSPEED_FAULT_NO_WAL_SYNC, false},

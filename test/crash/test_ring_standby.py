@@ -2,24 +2,35 @@
 
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
 from crash.harm import LOST, commit_some, harm_unless_none, long
 from rigs.workload import MIXED, TINY
-from support.servers import make_synchronous, wait_until
+from support.injection import InjectionPoints
+from support.servers import make_synchronous, wait_for_log, wait_until
 from walspeed_harness import builds
 from walspeed_harness.cluster import SUPERUSER, Cluster, as_server_user
+
+# With direct I/O, the receiver has several frames in flight.
+OVERLAPPING = "ring-block-direct"
 
 
 @pytest.fixture
 def make_pair(make_trial, work):
     """A trial whose cluster is a synchronous standby, and whose workload goes to the primary."""
 
-    def make(engine, fault="none"):
+    def make(engine, fault="none", settings=None):
         # With open_datasync, the receiver's own writes would be durable without the ring.
-        trial = make_trial("fdatasync-buffered", engine=engine, on_disk="cluster", ring_apart=True)
+        path = "fdatasync-direct" if engine == OVERLAPPING else "fdatasync-buffered"
+        engine = engine.removesuffix("-direct")
+        trial = make_trial(
+            path, engine=engine, settings=settings, on_disk="cluster", ring_apart=True
+        )
         standby = trial.cluster
 
         # A stream begins at the start of a segment. So its first message holds new WAL.
@@ -53,6 +64,8 @@ def promote_alone(trial):
     [
         ("ring-emulated", "none", None),
         ("ring-block", "none", None),
+        (OVERLAPPING, "none", None),
+        long(OVERLAPPING, "no_flush", f"{LOST}|is corrupt"),
         long("ring-emulated", "no_flush", LOST),
         long("ring-block", "no_flush", LOST),
         long("ring-emulated", "no_drain_flush", "ring .* is newer than the data directory"),
@@ -71,14 +84,67 @@ def test_commits_that_only_the_ring_holds_survive(make_pair, engine, fault, harm
         assert start != end
 
 
+@pytest.mark.parametrize("fault", ["none", long("publish_early")])
+def test_frame_that_overtakes_an_earlier_one_is_not_reported(make_pair, work, fault):
+    points = InjectionPoints(work)
+    trial = make_pair(OVERLAPPING, fault, points.settings)
+    primary, standby = trial.workload.cluster, trial.cluster
+
+    def commit_once():
+        with suppress(psycopg.OperationalError), primary.connect() as connection:
+            trial.workload.client(connection).tiny()
+
+    with ThreadPoolExecutor() as pool:
+        try:
+            points.attach("oldest-frame-held")
+            first = pool.submit(commit_once)
+            points.wait_until_reached("oldest-frame-held")
+            writes = trial.engine()["writes"]
+            second = pool.submit(commit_once)
+            wait_until(lambda: trial.engine()["writes"] > writes, "a later frame is durable")
+            if fault != "none":
+                first.result(), second.result()
+            else:
+                # A frame after that shows that the receiver has had its chance to report.
+                writes = trial.engine()["writes"]
+                pool.submit(commit_once)
+                wait_until(lambda: trial.engine()["writes"] > writes, "a third frame is durable")
+                assert standby.scalar("SELECT flushed_lsn < written_lsn FROM pg_stat_wal_receiver")
+                assert not first.done()
+            trial.cut_now()
+        finally:
+            primary.kill()
+    points.detach("oldest-frame-held")
+    with harm_unless_none(fault, f"{LOST}|is corrupt"):
+        promote_alone(trial)
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("engine", ["ring-emulated", "ring-block"])
+def test_frame_that_fails_is_not_reported(make_pair):
+    trial = make_pair(OVERLAPPING)
+    primary = trial.workload.cluster
+    trial.ring_disk.cut()
+    with ThreadPoolExecutor() as pool:
+        try:
+            waiting = pool.submit(commit_some, trial)
+            wait_for_log(trial.cluster, "PANIC:  could not write to ring")
+            assert not waiting.done()
+        finally:
+            primary.kill()
+    trial.cut_now()
+    promote_alone(trial)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("engine", ["ring-emulated", "ring-block", OVERLAPPING])
 def test_cuts_under_load(make_pair, engine):
     """Each cut must leave a standby that can go on, and the last one all that was acknowledged."""
     trial = make_pair(engine)
+    overlapped = 0
     with trial.workload.running([*TINY[:4], *MIXED]):
         for _ in range(8):
             trial.workload.wait_for_commits(300)
+            overlapped += trial.engine()["overlapped_writes"]
             trial.cut_now()
             (trial.cluster.data / "postmaster.pid").unlink(missing_ok=True)  # it may be torn
             trial.cluster.start(trial.settings)
@@ -86,3 +152,4 @@ def test_cuts_under_load(make_pair, engine):
         trial.cut_now()
     promote_alone(trial)
     trial.workload.amcheck()
+    assert (overlapped > 0) == (engine == OVERLAPPING)

@@ -94,6 +94,10 @@ def wal_writer_stopped(cluster):
     return _stopped(cluster, "walwriter")
 
 
+def bgwriter_stopped(cluster):
+    return _stopped(cluster, "background writer")
+
+
 @contextmanager
 def _stopped(cluster, title):
     pid = pid_of(cluster, title)

@@ -21,9 +21,10 @@
 #include "access/xlogrecovery.h"
 #include "miscadmin.h"
 #include "walspeed/commit/medium.h"
+#include "walspeed/commit/ring/flights.h"
+#include "walspeed/commit/ring/receiver.h"
 #include "walspeed/commit/ring/store.h"
 #include "walspeed/core/faults.h"
-#include "walspeed/seams.h"
 
 /* Write-back is started this often, to leave little for the fsync at a segment's end. */
 #define WRITE_BEHIND_BYTES (1024 * 1024)
@@ -34,7 +35,7 @@
  */
 typedef enum StreamState
 {
-	STREAM_IDLE,				/* always, under any other engine */
+	STREAM_IDLE,
 	STREAM_UNARMED,
 	STREAM_ARMED,
 	STREAM_DECLINED,			/* the ring could not be armed */
@@ -70,6 +71,7 @@ drain(void)
 	WalspeedRingCursor durable;
 
 	Assert(stream.state == STREAM_ARMED);
+	walspeed_flights_collect(true);
 	(void) walspeed_ring_store_cursors(&drained, &durable);
 	if (drained.lsn == stream.written)
 		return;
@@ -81,29 +83,27 @@ drain(void)
 }
 
 /*
- * Makes what is staged durable in the ring. Returns false if the ring is full.
+ * Sends what is staged on its way to the ring, unless it must wait for earlier
+ * frames. Returns false if the ring is full.
  */
 static bool
 write_frame(void)
 {
 	const WalspeedRingHeader *header = &walspeed_ring->header;
 	WalspeedRingCursor drained;
-	WalspeedRingCursor at;
+	WalspeedRingCursor durable;
 	WalspeedRingCursor end;
 
-	if (stream.staged == 0)
+	if (stream.staged == 0 || !walspeed_flights_admit(stream.staged))
 		return true;
-	(void) walspeed_ring_store_cursors(&drained, &at);
-	end = walspeed_ring_after(header, at, stream.staged);
+	(void) walspeed_ring_store_cursors(&drained, &durable);
+	end = walspeed_ring_after(header, walspeed_flights_end(), stream.staged);
 	if (!walspeed_ring_has_room(header, drained, end))
 		return false;
 
 	Assert(end.lsn == stream.written);
-	walspeed_ring_store_write(at, stream.staged, at.lsn);
+	walspeed_flights_begin(stream.staged);
 	stream.staged = 0;
-	SpinLockAcquire(&walspeed_ring->mutex);
-	walspeed_ring->durable = end;
-	SpinLockRelease(&walspeed_ring->mutex);
 	return true;
 }
 
@@ -129,15 +129,9 @@ stage(const char *wal, Size size)
 	}
 }
 
-/*
- * The WAL receiver calls this after each write to a segment. We keep "fd"
- * until walspeed_receiver_closing().
- */
-void
-walspeed_receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at, TimeLineID tli)
+static void
+receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at, TimeLineID tli)
 {
-	if (walspeed_ring == NULL)
-		return;
 	if (stream.state == STREAM_ARMED && (at != stream.written || tli != stream.tli))
 		elog(PANIC, "WAL received at %X/%X does not follow that at %X/%X",
 			 LSN_FORMAT_ARGS(at), LSN_FORMAT_ARGS(stream.written));
@@ -159,58 +153,66 @@ walspeed_receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at, TimeL
 							   SYNC_FILE_RANGE_WRITE);
 }
 
-/*
- * The WAL receiver calls this before it reports a flush to the primary. True
- * means that all that it wrote is durable, in the ring or in the segment.
- * False means that we did nothing, and it must sync the segment itself.
- */
-bool
-walspeed_receiver_flush(void)
+/* The ring holds only what comes after its arming. */
+static void
+arm(void)
 {
+	const char *obstacle;
+
+	sync_segment();
+	obstacle = walspeed_ring_store_arm(stream.written, stream.tli, WALSPEED_RING_STANDBY);
+	stream.state = obstacle == NULL ? STREAM_ARMED : STREAM_DECLINED;
+	if (obstacle != NULL)
+		ereport(WARNING,
+				errmsg("walspeed: the ring is not in use: %s", obstacle),
+				errdetail("The WAL receiver syncs its segments until it next connects."));
+}
+
+static XLogRecPtr
+receiver_flush(XLogRecPtr reached)
+{
+	WalspeedRingCursor drained;
+	WalspeedRingCursor durable;
+
 	/*
 	 * Until redo begins, the startup process would take the fence for a
 	 * broken slot.
 	 */
-	if (stream.state == STREAM_IDLE || stream.state == STREAM_DECLINED ||
-		(stream.state == STREAM_UNARMED && GetXLogReplayRecPtr(NULL) == InvalidXLogRecPtr))
-		return false;
+	if (stream.state == STREAM_UNARMED && stream.written > reached && stream.fd >= 0 &&
+		GetXLogReplayRecPtr(NULL) != InvalidXLogRecPtr)
+		arm();
+	if (stream.state != STREAM_ARMED)
+		return InvalidXLogRecPtr;
 
-	if (stream.state == STREAM_UNARMED)
-	{
-		const char *obstacle;
-
-		/* The ring holds only what comes after its arming. */
-		sync_segment();
-		obstacle = walspeed_ring_store_arm(stream.written, stream.tli, WALSPEED_RING_STANDBY);
-		stream.state = obstacle == NULL ? STREAM_ARMED : STREAM_DECLINED;
-		if (obstacle != NULL)
-			ereport(WARNING,
-					errmsg("walspeed: the ring is not in use: %s", obstacle),
-					errdetail("The WAL receiver syncs its segments until it next connects."));
-	}
-	else if (stream.bypassed || !write_frame())
+	walspeed_flights_collect(false);
+	if (stream.bypassed || !write_frame())
 		drain();
-	return true;
+	(void) walspeed_ring_store_cursors(&drained, &durable);
+	return durable.lsn;
 }
 
-/*
- * The WAL receiver calls this before it closes a segment. The file may then be
- * archived, so it must be durable by itself.
- */
-void
-walspeed_receiver_closing(void)
+/* The file may then be archived, so it must be durable by itself. */
+static void
+receiver_closing(void)
 {
 	if (stream.state == STREAM_ARMED)
 		drain();
 	stream.fd = -1;
 }
 
-/* The WAL receiver calls this when a stream ends, and as it exits. */
-void
-walspeed_receiver_stopping(void)
+static void
+receiver_stopping(void)
 {
-	walspeed_receiver_closing();
+	receiver_closing();
 	if (stream.state == STREAM_ARMED)
 		walspeed_ring_store_disarm();
 	stream.state = STREAM_IDLE;
 }
+
+const WalspeedReceiver walspeed_ring_receiver = {
+	.wrote = receiver_wrote,
+	.flush = receiver_flush,
+	.event_fd = walspeed_flights_event_fd,
+	.closing = receiver_closing,
+	.stopping = receiver_stopping,
+};

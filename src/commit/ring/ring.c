@@ -25,6 +25,7 @@
  *   append.c         WAL buffers to frames
  *   drain.c          frames to segments
  *   receiver.c       a standby's WAL to frames
+ *   flights.c        those frames on their way
  *   store.c          shared state; writing frames and headers; arming
  *   attach.c         which rings a starting server drains, uses or sets aside
  *
@@ -52,6 +53,7 @@
 #include "walspeed/commit/ring/append.h"
 #include "walspeed/commit/ring/attach.h"
 #include "walspeed/commit/ring/drain.h"
+#include "walspeed/commit/ring/receiver.h"
 #include "walspeed/commit/ring/ring.h"
 #include "walspeed/commit/ring/store.h"
 #include "walspeed/commit/tuning/tuner.h"
@@ -173,4 +175,5 @@ const WalspeedEngine walspeed_ring_engine = {
 	.sync_files = walspeed_drain_all,
 	.disarm = ring_disarm,
 	.backlog = ring_backlog,
+	.receiver = &walspeed_ring_receiver,
 };

@@ -118,8 +118,8 @@ walspeed_ring_store_open_choices(void)
 		(walspeed_method_refuse_overlap() == NULL ? WALSPEED_PLAN_OVERLAP : 0);
 }
 
-static WalspeedMethod
-current_method(void)
+WalspeedMethod
+walspeed_ring_store_method(void)
 {
 	WalspeedMethod method = {WALSPEED_SYNC_CACHE_FLUSH, false};
 	uint32		block_size;
@@ -137,7 +137,7 @@ current_method(void)
 int
 walspeed_ring_store_fd(void)
 {
-	WalspeedMethod method = current_method();
+	WalspeedMethod method = walspeed_ring_store_method();
 	struct stat locked;
 	struct stat opened;
 

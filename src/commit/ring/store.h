@@ -12,6 +12,7 @@
 #include "walspeed/commit/ring/ring_format.h"
 #include "walspeed/commit/tuning/tuning_policy.h"
 #include "walspeed/core/shmem.h"
+#include "walspeed/os/sync_method.h"
 
 typedef struct WalspeedRingShared
 {
@@ -43,6 +44,9 @@ extern void walspeed_ring_store_startup(void);
 
 /* Returns whether the ring is armed, and its cursors. It takes the mutex. */
 extern bool walspeed_ring_store_cursors(WalspeedRingCursor *drained, WalspeedRingCursor *durable);
+
+/* How this process writes frames at present. */
+extern WalspeedMethod walspeed_ring_store_method(void);
 
 /*
  * This process's descriptor, which may be open for direct I/O. A call after a
