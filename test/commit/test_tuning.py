@@ -67,6 +67,8 @@ def test_a_volume_at_its_cap_gets_one_write_at_a_time(make_server, make_simdisk)
     script = "INSERT INTO t VALUES (0, repeat('x', 1500)); SELECT pg_sleep(random() / 50)"
     with committing(server, script, clients=12):
         row = wait_until(lambda: (row := engine(server))["at_cap"] and row, "the cap is noticed")
+        advised = "SELECT topic FROM pg_walspeed_advice WHERE topic = 'cap'"
+        wait_until(lambda: server.sql(advised), "the advice names the cap")
     assert not row["overlapping"]
     assert "the volume is at a cap" in row["method_reason"]
 

@@ -7,12 +7,9 @@ import pytest
 from rigs import manual
 from support.injection import InjectionPoints
 from support.servers import (
-    BUFFERED,
-    INSERT,
     QUIET,
     commit,
     committing,
-    engine,
     make_synchronous,
     wait_for_replay,
     wait_until,
@@ -44,7 +41,8 @@ def test_the_manual_has_every_topic():
 
 
 def test_from_too_little_to_a_lone_client_to_a_setting(make_server, make_simdisk):
-    server = make_server(QUIET | BUFFERED, disk=make_simdisk(size="64M", write_us=3000))
+    delay = {"commit_delay": 30_000, "commit_siblings": 1}  # which a lone client is spared
+    server = make_server(QUIET | delay, disk=make_simdisk(size="64M", write_us=3000))
     start_over(server)
     rows = advice(server)
     assert set(rows) == {"engine", "commit wait"}
@@ -60,23 +58,11 @@ def test_from_too_little_to_a_lone_client_to_a_setting(make_server, make_simdisk
 
     def held_back():
         start_over(server)
-        commit(server, f"SELECT pg_sleep(random() / 200); {INSERT}", clients=8, each=20)
-        return "wal_sync_method is set" in advice(server).get("setting", "")
+        commit(server, clients=8, each=20)
+        return "commit_delay is set" in advice(server).get("setting", "")
 
-    wait_until(held_back, "commits queue behind writes that cannot overlap")
+    wait_until(held_back, "the delay outweighs the disk")
     assert "lone client" not in advice(server)
-
-
-@pytest.mark.long
-def test_a_volume_at_its_cap(make_server, make_simdisk):
-    disk = make_simdisk(size="256M", cache="none", write_us=1000, iops=300)
-    server = make_server(QUIET, disk=disk)
-    with committing(server):
-        wait_until(lambda: "cap" in advice(server), "the cap is found")
-        wait_until(lambda: engine(server)["at_cap"], "the other view shows it too")
-    row = engine(server)
-    assert row["method_changes"] > 0 and row["device_latency_us"] >= 1000
-    assert row["sync_method"] in row["method_reason"]
 
 
 @pytest.mark.parametrize(
