@@ -38,7 +38,8 @@ typedef struct SimWorld
 	int			neighbours;		/* another program's reads in flight */
 	int			stall_us;		/* added to the next "stalls" writes */
 	int			stalls;
-	int			standby_us;		/* a synchronous standby's flush, one at a time */
+	int			standby_us;		/* a synchronous standby's flush, one at a
+								 * time */
 	int			round_trip_us;	/* to that standby */
 	bool		lagging_reader; /* takes all WAL from the files */
 } SimWorld;

@@ -50,7 +50,7 @@ def restored(
         side = Side(side.name, testbed.stock_bindir, {})
     spares = spare_segments(workload, seconds)
     size_mb = spares * snapshot.SEGMENT_MB + _RING_MB + _SLACK_MB
-    standbys = []
+    standbys: list[tuple[Cluster, Settings]] = []
     for number, latency_us in enumerate(replication.latencies_us):
         root = testbed.other_disk(number, latency_us, size_mb).path
         chosen = {**side.settings, **_early(replication, side)}

@@ -127,7 +127,7 @@ bool
 walspeed_group_is_complete(const WalspeedModel *model, WalspeedCommitters committers)
 {
 	int64		round_ns = committers.standby_ns + model->first_return_ns +
-		 (committers.waiting + committers.returning - 1) * model->next_return_ns;
+		(committers.waiting + committers.returning - 1) * model->next_return_ns;
 
 	/*
 	 * As one group, the clients would each take a write and a round. As two,

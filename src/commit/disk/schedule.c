@@ -89,7 +89,8 @@ typedef struct Queue
 								 * with a standby */
 	uint64		expected_from;	/* those of older batches have been given up
 								 * on */
-	int64		released_ns;	/* when a batch was, or is about to be, released */
+	int64		released_ns;	/* when a batch was, or is about to be,
+								 * released */
 	int64		arrived_ns;		/* when a commit last arrived */
 	int64		crowded_ns;		/* likewise, and found another in flight */
 	int64		returned_ns;	/* likewise, and was expected */
@@ -650,7 +651,10 @@ walspeed_schedule_begin_zeroing(WalspeedWrite *write, bool unasked)
 	begun = (queue->zeroing_wanted || unasked) && write->method.direct &&
 		write->from > queue->claimed && write->from < write->upto;
 
-	/* Rule 5. The zeros make themselves durable, so only direct against buffered matters. */
+	/*
+	 * Rule 5. The zeros make themselves durable, so only direct against
+	 * buffered matters.
+	 */
 	if (queue->head < queue->open && !batch_of(queue->head)->method.direct && !WALSPEED_FAULT(MIXED_METHODS))
 		begun = false;
 	queue->zeroing = queue->zeroing_wanted = begun;

@@ -142,6 +142,7 @@ walspeed_write_status(WalspeedWriteStatus *status)
 	explain_overlap(&text, &tuning, status);
 	explain_gathering(&text, &tuning, open);
 	status->reason = text.data;
+
 	return true;
 }
 

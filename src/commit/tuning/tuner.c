@@ -75,7 +75,10 @@ restless_plan(void)
 	uint32		bits = murmurhash32(writes / 3 + 1);
 	WalspeedPlan plan = bits % (2 * WALSPEED_PLAN_BULK);
 
-	/* Half of the plans overlap, since those leave the most in flight at a change. */
+	/*
+	 * Half of the plans overlap, since those leave the most in flight at a
+	 * change.
+	 */
 	return plan & WALSPEED_PLAN_OVERLAP ? (plan | WALSPEED_PLAN_DIRECT) & ~WALSPEED_PLAN_ONE_WRITE : plan;
 }
 
@@ -112,7 +115,10 @@ walspeed_tuner_observe(int64 began_ns, int64 ended_ns, uint32 wal_bytes, Walspee
 	SpinLockAcquire(&tuner->lock);
 	walspeed_tuning_observe(tuning, &sample);
 
-	/* A store that changes nothing would still take the line from every reader. */
+	/*
+	 * A store that changes nothing would still take the line from every
+	 * reader.
+	 */
 	if (tuning->window.writes == 0 || tuning->latency_ns != walspeed_tuner_latency_ns())
 	{
 		pg_atomic_write_u32(&tuner->plan, tuning->plan);

@@ -194,7 +194,10 @@ count_votes(WalspeedTuning *tuning, int64 commits)
 	vote(&trial->commits_more, rate_counts && exceeds(on.rate, off.rate, MORE_COMMITS - favour));
 	vote(&trial->commits_fewer, rate_counts && exceeds(off.rate, on.rate, FEWER_COMMITS + favour));
 
-	/* Not to gather can halve the rate, which makes it a costly thing to confirm. */
+	/*
+	 * Not to gather can halve the rate, which makes it a costly thing to
+	 * confirm.
+	 */
 	if (trial->choice == WALSPEED_CHOICE_GATHER && exceeds(on.rate, off.rate, FAR_MORE_COMMITS))
 		vote(&trial->commits_fewer, false);
 	vote(&trial->waits_less, exceeds(off.wait_ns, on.wait_ns, LESS_WAIT - favour));
@@ -284,7 +287,10 @@ conclude(WalspeedTuning *tuning, Outcome outcome, int64 now_ns)
 
 	decision->interval_ns = decision->measured ? Min(2 * decision->interval_ns, LAST_INTERVAL_NS) : FIRST_INTERVAL_NS;
 
-	/* A draw, or a surprise that may have been chance, does not stand for long. */
+	/*
+	 * A draw, or a surprise that may have been chance, does not stand for
+	 * long.
+	 */
 	decision->due_ns = now_ns + (doubtful ? shortened(decision->interval_ns) : decision->interval_ns);
 	if (outcome == QUEUES)
 		decision->due_ns = now_ns + hold_after_cap(tuning, now_ns);
@@ -335,7 +341,10 @@ is_due(const WalspeedTuning *tuning, WalspeedChoice choice)
 	if (!often_mattered(&tuning->window, choice) || plan_with(tuning, 1 << choice) == plan_with(tuning, 0))
 		return false;
 
-	/* Where commits wait for little but their own write, not to gather could only lose. */
+	/*
+	 * Where commits wait for little but their own write, not to gather could
+	 * only lose.
+	 */
 	return choice != WALSPEED_CHOICE_GATHER || !tuning->decisions[choice].on ||
 		exceeds(tuning->recent.wait_ns, tuning->recent.latency_ns, 25);
 }
@@ -396,7 +405,10 @@ watch_overlap(WalspeedTuning *tuning)
 	if (tuning->slow_windows == SLOW_WINDOWS)
 		decision->due_ns = 0;
 
-	/* Otherwise a burst long past would keep writes direct, or keep reporting a cap. */
+	/*
+	 * Otherwise a burst long past would keep writes direct, or keep reporting
+	 * a cap.
+	 */
 	tuning->moot_windows = tuning->window.mattered[WALSPEED_CHOICE_OVERLAP] > 0 ? 0 : tuning->moot_windows + 1;
 	if (tuning->moot_windows == MOOT_WINDOWS)
 	{
@@ -464,7 +476,10 @@ judge_window(WalspeedTuning *tuning, const WalspeedWriteSample *end)
 	advance_clock(tuning, end->now_ns - window->start.now_ns);
 	watch_readers(tuning, end);
 
-	/* Writes that are large only because a trial has made them fewer are not bulk. */
+	/*
+	 * Writes that are large only because a trial has made them fewer are not
+	 * bulk.
+	 */
 	if (!trying_other_side(trial))
 		tuning->bulk_windows = window->wal_bytes / window->writes >= BULK_BYTES ?
 			BULK_WINDOWS : Max(tuning->bulk_windows - 1, 0);
