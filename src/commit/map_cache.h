@@ -31,16 +31,18 @@ typedef struct WalspeedMapCache
 
 	/* Zero at first. */
 	uint64		clock;
-	uint64		last_page;
-	uint64		pages_touched;
+	uint64		pages_touched;	/* since faults were last taken ahead */
+	uint64		first_page;		/* they lie from here */
+	uint64		end_page;		/* to just before here */
 	WalspeedMapEntry entries[WALSPEED_MAP_CACHE_ENTRIES];
 } WalspeedMapCache;
 
 /*
  * Returns where "address" is mapped, or NULL with errno set. The pointer and the
- * mapping are good until the next call of any function here.
+ * mapping are good until the next call of any function here. "size" is about
+ * how much the caller will touch there, and only guides what is faulted in ahead.
  */
-extern char *walspeed_map_cache_at(WalspeedMapCache *cache, uint64 address,
+extern char *walspeed_map_cache_at(WalspeedMapCache *cache, uint64 address, Size size,
 								   const WalspeedMapping **mapping);
 
 /* How far past the point of writing walspeed_map_cache_warm() is worth calling. */

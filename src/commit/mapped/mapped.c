@@ -222,7 +222,7 @@ advance(XLogRecPtr from, XLogRecPtr target)
 	XLogRecPtr	upto = Min(target, walspeed_unit_end(from, wal_segment_size));
 	bool		ends_segment = upto % wal_segment_size == 0;
 	const WalspeedMapping *mapping;
-	char	   *start = walspeed_map_cache_at(&segments, from, &mapping);
+	char	   *start = walspeed_map_cache_at(&segments, from, upto - from, &mapping);
 	bool		locks;
 
 	/*
@@ -332,7 +332,7 @@ mapped_insert_ptr(XLogRecPtr ptr)
 		entered_page = page;
 	}
 
-	if ((address = walspeed_map_cache_at(&segments, ptr, &mapping)) == NULL)
+	if ((address = walspeed_map_cache_at(&segments, ptr, page + XLOG_BLCKSZ - ptr, &mapping)) == NULL)
 		fail("map", ptr);
 	if (owns_header)
 		walspeed_xlog_stamp_page(address - (ptr - page), page);

@@ -314,7 +314,7 @@ write_to_memory(uint64 offset, uint32 size)
 {
 	instr_time	start = pgstat_prepare_io_time(track_wal_io_timing);
 	const WalspeedMapping *mapping;
-	char	   *address = walspeed_map_cache_at(&map_cache, offset, &mapping);
+	char	   *address = walspeed_map_cache_at(&map_cache, offset, size, &mapping);
 
 	if (address == NULL)
 		fail("map", offset);
