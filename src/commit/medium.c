@@ -13,6 +13,7 @@
 #include "postgres.h"
 
 #include <fcntl.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "access/xlog_internal.h"
@@ -20,6 +21,7 @@
 #include "walspeed/commit/medium.h"
 #include "walspeed/commit/segments/segment.h"
 #include "walspeed/core/settings.h"
+#include "walspeed/core/shmem.h"
 
 WalspeedMedium walspeed_medium = WALSPEED_MEDIUM_BLOCK;
 
@@ -80,6 +82,31 @@ walspeed_medium_settle(int fd, const char *path)
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("could not use libpmem for \"%s\": %s", path, problem),
 				errhint("Install PMDK's libpmem, or set \"walspeed.engine\" to \"disk\"."));
+}
+
+/*
+ * A file system for DAX gives a large file extents that huge pages can map.
+ * tmpfs gives small pages unless it is asked, and building page tables for
+ * those would be most of what an emulation measures.
+ */
+void
+walspeed_medium_emulate_extents(int fd, uint64 size)
+{
+	WalspeedMapping mapping;
+	struct statvfs volume;
+
+	if (walspeed_medium != WALSPEED_MEDIUM_EMULATED || size < WALSPEED_HUGE_PAGE || !walspeed_shmem_may_collapse())
+		return;
+
+	/* A file that cannot fit should fail before it has filled the volume. */
+	if (fstatvfs(fd, &volume) != 0 || (uint64) volume.f_bavail * volume.f_frsize < size)
+		return;
+	if (ftruncate(fd, size) != 0 || !walspeed_pmem_map(&mapping, fd, "", 0, size, walspeed_medium))
+		return;
+	for (uint64 offset = 0; offset + WALSPEED_HUGE_PAGE <= size; offset += WALSPEED_HUGE_PAGE)
+		if (!walspeed_shmem_collapse(mapping.base + offset))
+			break;
+	walspeed_pmem_unmap(&mapping);
 }
 
 const char *

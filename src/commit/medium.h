@@ -27,6 +27,12 @@ extern bool walspeed_medium_wal_is_pmem(const char **why_not);
 extern void walspeed_medium_settle_on_wal(void);
 extern void walspeed_medium_settle(int fd, const char *path);
 
+/*
+ * Under emulation, tries to give a file huge pages, and to that end the size
+ * that it is meant to have. What it holds stays, and holes may remain.
+ */
+extern void walspeed_medium_emulate_extents(int fd, uint64 size);
+
 /* Constant text, for the view and for the log. */
 extern const char *walspeed_medium_name(void);
 extern const char *walspeed_medium_describe_pmem(void);

@@ -25,10 +25,12 @@
 
 #include "miscadmin.h"
 #include "postmaster/interrupt.h"
+#include "storage/fd.h"
 #include "storage/lwlock.h"
 #include "utils/pgstat_internal.h"
 #include "walspeed/commit/lsn.h"
 #include "walspeed/commit/mapped/prepare.h"
+#include "walspeed/commit/medium.h"
 #include "walspeed/commit/segments/blank.h"
 #include "walspeed/commit/segments/prealloc.h"
 #include "walspeed/commit/segments/segment.h"
@@ -107,6 +109,8 @@ prepare_next(bool in_worker)
 	walspeed_segment_pin(segno);
 	fd = walspeed_segment_open(segno, shared->tli, O_RDWR | O_CLOEXEC);
 	walspeed_pmem_sim_track(fd);
+	if (in_worker)
+		walspeed_medium_emulate_extents(fd, wal_segment_size);
 	ok = (in_worker && walspeed_prealloc_left_blank(segno)) ||
 		zero_durably(fd, XLogSegmentOffset(from, wal_segment_size), in_worker);
 	save_errno = errno;
@@ -149,6 +153,27 @@ has_room_for(XLogSegNo segno, TimeLineID tli)
 		(stat(path, &file) == 0 ? (uint64) file.st_blocks * S_BLKSIZE : 0) >= wal_segment_size;
 }
 
+/*
+ * Gives the segments that WAL will reach the pages that they would have on
+ * DAX. Left to the worker, that one-time copy would pass for a cost of the
+ * engine.
+ */
+static void
+emulate_extents_from(XLogSegNo segno)
+{
+	for (;; segno++)
+	{
+		char		path[MAXPGPATH];
+		int			fd;
+
+		XLogFilePath(path, shared->tli, segno, wal_segment_size);
+		if ((fd = BasicOpenFile(path, O_RDWR | O_CLOEXEC)) < 0)
+			return;
+		walspeed_medium_emulate_extents(fd, wal_segment_size);
+		close(fd);
+	}
+}
+
 bool
 walspeed_prepare_arm(XLogRecPtr end, TimeLineID tli)
 {
@@ -157,6 +182,8 @@ walspeed_prepare_arm(XLogRecPtr end, TimeLineID tli)
 	shared->tli = tli;
 	pg_atomic_write_u64(&shared->upto, end);
 	prepare_next_or_fail(FATAL);
+	if (walspeed_medium == WALSPEED_MEDIUM_EMULATED)
+		emulate_extents_from(end / wal_segment_size);
 	return true;
 }
 

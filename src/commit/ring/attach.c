@@ -22,6 +22,7 @@
 #include "miscadmin.h"
 #include "postmaster/startup.h"
 #include "storage/fd.h"
+#include "walspeed/commit/medium.h"
 #include "walspeed/commit/ring/attach.h"
 #include "walspeed/commit/ring/drain_offline.h"
 #include "walspeed/commit/ring/locate.h"
@@ -290,6 +291,8 @@ fill(int fd, uint64 size)
 	/* The old header must be gone before the size changes under it. */
 	if (ftruncate(fd, 0) != 0 || fsync(fd) != 0)
 		return false;
+
+	walspeed_medium_emulate_extents(fd, size);
 
 	/* At once, for extents that huge pages can map. */
 	if (fallocate(fd, 0, 0, size) != 0 && errno != EOPNOTSUPP)

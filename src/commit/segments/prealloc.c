@@ -24,6 +24,7 @@
 #include "storage/fd.h"
 #include "utils/pgstat_internal.h"
 #include "walspeed/commit/engine.h"
+#include "walspeed/commit/medium.h"
 #include "walspeed/commit/segments/blank.h"
 #include "walspeed/commit/segments/prealloc.h"
 #include "walspeed/commit/segments/prealloc_policy.h"
@@ -213,6 +214,9 @@ static bool
 fill_segment(int fd)
 {
 	bool		mapped = walspeed_engine->insert_ptr != NULL;
+
+	if (mapped)
+		walspeed_medium_emulate_extents(fd, wal_segment_size);
 
 	/* Allocated at once, it usually gets extents that huge pages can map. */
 	if (mapped && fallocate(fd, 0, 0, wal_segment_size) != 0 && errno != EOPNOTSUPP)
