@@ -27,6 +27,7 @@ from walspeed_harness.cluster import ServerError
 
 RING_COLUMNS = {"ring_bytes", "ring_used_bytes", "drained_lsn"}
 ERROR_COLUMNS = {"last_error", "last_error_time"}
+TUNER_COLUMNS = {"method_reason", "method_changes", "overlapping", "padding", "gathering", "at_cap"}
 METHODS = {
     "mapped-emulated": ("emulated", "cache_flush"),
     "mapped-msync": ("block", "msync"),
@@ -46,7 +47,9 @@ def test_view_and_log_say_what_runs(make_engine_server, name):
     assert name.startswith(row["engine"])
     assert (row["medium"], row["sync_method"]) == METHODS[name]
     nulls = {column for column, value in row.items() if value is None}
-    assert nulls == ERROR_COLUMNS | (RING_COLUMNS if row["engine"] == "mapped" else set())
+    expected = ERROR_COLUMNS | (RING_COLUMNS if row["engine"] == "mapped" else set())
+    expected |= set() if name == "ring-block" else TUNER_COLUMNS
+    assert nulls - {"device_latency_us"} == expected  # which is known only after some writes
     assert f"walspeed: engine {row['engine']} (set by walspeed.engine)" in server.log_text()
     warning = "WARNING:  walspeed: persistent memory is emulated, so commits are not durable"
     assert (warning in server.log_text()) == (row["medium"] == "emulated")

@@ -56,7 +56,8 @@ def test_stock_engine_uses_none_of_the_disk_engine(make_server):
     shown = {
         name for name, value in row.items() if (any(value) if isinstance(value, list) else value)
     }
-    assert shown == {"engine", "engine_reason", "durable_lsn", "stats_reset"}
+    waits = {"timed_commits", "commit_wait_time_us", "commit_wait_us"}
+    assert shown == {"engine", "engine_reason", "durable_lsn", "stats_reset"} | waits
     assert row["engine"] == "stock"
     assert worker_pid(server) is None
 
