@@ -21,15 +21,21 @@ OVERLAPPING = "ring-block-direct"
 
 
 @pytest.fixture
-def make_pair(make_trial, work):
+def points(work):
+    """Frames are written as if they might overlap, even those of one client."""
+    return InjectionPoints(work, "frames-crowded")
+
+
+@pytest.fixture
+def make_pair(make_trial, work, points):
     """A trial whose cluster is a synchronous standby, and whose workload goes to the primary."""
 
-    def make(engine, fault="none", settings=None):
+    def make(engine, fault="none"):
         # With open_datasync, the receiver's own writes would be durable without the ring.
         path = "fdatasync-direct" if engine == OVERLAPPING else "fdatasync-buffered"
         engine = engine.removesuffix("-direct")
         trial = make_trial(
-            path, engine=engine, settings=settings, on_disk="cluster", ring_apart=True
+            path, engine=engine, settings=points.settings, on_disk="cluster", ring_apart=True
         )
         standby = trial.cluster
 
@@ -85,9 +91,8 @@ def test_commits_that_only_the_ring_holds_survive(make_pair, engine, fault, harm
 
 
 @pytest.mark.parametrize("fault", ["none", long("publish_early")])
-def test_frame_that_overtakes_an_earlier_one_is_not_reported(make_pair, work, fault):
-    points = InjectionPoints(work)
-    trial = make_pair(OVERLAPPING, fault, points.settings)
+def test_frame_that_overtakes_an_earlier_one_is_not_reported(make_pair, points, fault):
+    trial = make_pair(OVERLAPPING, fault)
     primary, standby = trial.workload.cluster, trial.cluster
 
     def commit_once():

@@ -35,6 +35,9 @@
  */
 #define MAX_FLIGHTS 4
 
+/* After so many frames in a row that had the device to themselves, the next is expected to. */
+#define LONE_FRAMES 16
+
 StaticAssertDecl(MAX_FLIGHTS <= WALSPEED_RING_MAX_IN_FLIGHT, "verify.c would take a torn frame for damage");
 
 typedef enum FlightState
@@ -59,6 +62,8 @@ static WalspeedAsyncQueue queue = {.event_fd = -1};
 static uint64 oldest;
 static uint64 next;
 static Flight flights[MAX_FLIGHTS];
+static int	lone_frames;
+static int64 crowded_until_ns;
 static pg_attribute_aligned(WALSPEED_RING_SLOT_BYTES)
 char		buffers[MAX_FLIGHTS][WALSPEED_RING_MAX_FRAME];
 
@@ -111,6 +116,30 @@ may_overlap(void)
 	return queue.event_fd >= 0;
 }
 
+/* A frame that begins right after another has ended was probably waiting in the socket. */
+static void
+note_end(int64 began_ns)
+{
+	int64		now_ns = walspeed_now_ns();
+
+	crowded_until_ns = now_ns + (now_ns - began_ns) / 8;
+}
+
+/*
+ * Takes note of a new frame, and guesses whether no other will come during its
+ * write. A plain write is then the faster, by the kernel's hand-overs between
+ * threads, and a lone client would feel those in every commit.
+ */
+static bool
+will_be_alone(void)
+{
+	if (oldest < next || walspeed_now_ns() < crowded_until_ns || WALSPEED_INJECTED("frames-crowded"))
+		lone_frames = 0;
+	else if (lone_frames < LONE_FRAMES)
+		lone_frames++;
+	return lone_frames == LONE_FRAMES;
+}
+
 static void
 submit(int slot)
 {
@@ -154,6 +183,7 @@ collect_one(bool waits)
 	walspeed_wal_io_written(&flight->io, flight->size);
 	walspeed_wal_io_end(&flight->io);
 	walspeed_count_write(flight->began_ns, flight->size);
+	note_end(flight->began_ns);
 	if (WALSPEED_FAULT(PUBLISH_EARLY))
 		retire(flight->end);
 	return true;
@@ -186,11 +216,14 @@ walspeed_flights_begin(uint32 length)
 	Flight	   *flight = &flights[slot];
 	WalspeedRingFrame *frame = (WalspeedRingFrame *) buffers[slot];
 
-	if (!may_overlap())
+	if (!may_overlap() || will_be_alone())
 	{
+		int64		began_ns = walspeed_now_ns();
+
 		walspeed_flights_collect(true);
 		walspeed_ring_store_write(at, length, at.lsn);
 		retire(walspeed_ring_after(header, at, length));
+		note_end(began_ns);
 		return;
 	}
 
