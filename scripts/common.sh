@@ -71,3 +71,7 @@ unpack_postgres() {
 	tar --extract --force-local --file "$1" --directory "$2" --strip-components=1 --no-same-owner ||
 		die "could not unpack \"$1\""
 }
+
+# What the packages and the image are made from.
+# shellcheck disable=SC2034
+package_inputs=(CHANGELOG.md LICENSE Makefile README.md docs examples packaging patches scripts src)

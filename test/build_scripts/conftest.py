@@ -37,7 +37,7 @@ class Checkout:
 
     def run(self, *command, fails=False, **variables):
         """Returns all that the command said."""
-        inherited = ("PG_TARBALL", "MAKE", "GIT_", "DEB")
+        inherited = ("PG_TARBALL", "PG_RELEASE", "MESON_OPTIONS", "MAKE", "GIT_", "DEB")
         environment = {k: v for k, v in os.environ.items() if not k.startswith(inherited)} | {
             "WALSPEED_BUILD_DIR": self.build,
             "MIRROR": self.mirror,

@@ -31,14 +31,15 @@ def make(tmp_path):
         write_program(tmp_path / program, f'echo "${{0##*/}}" "$@" >>"{log}"')
     write_program(stubs / "sudo", 'exec "$@"')
     write_program(stubs / "pkg-config", "exit 1")  # so every library seems to be missing
-    for file in ["Makefile", "pyproject.toml", "scripts/install-deps", "scripts/common.sh"]:
+    scripts = "scripts/install-deps", "scripts/common.sh", "scripts/features.sh"
+    for file in ["Makefile", "pyproject.toml", *scripts]:
         shutil.copy(ROOT / file, tmp_path / file)
 
-    def run(target):
+    def run(*arguments):
         log.write_text("")
         path = f"{stubs}:{os.environ['PATH']}"
         variables = {"PATH": path, "WALSPEED_BUILD_DIR": tmp_path / "build"}
-        subprocess.run(["make", target], cwd=tmp_path, env=variables, check=True)
+        subprocess.run(["make", *arguments], cwd=tmp_path, env=variables, check=True)
         ran = {}
         for program, *arguments in map(str.split, log.read_text().splitlines()):
             ran.setdefault(program, []).extend(arguments)
@@ -70,3 +71,9 @@ def test_each_target_adds_only_what_it_needs(make, tmp_path):
     assert (tests["build"], tests["test"]) == (["stock", "release", "check"], ["unit", "short"])
 
     assert "pip" not in make("demo")
+
+    assert "libkrb5-dev" not in tests["apt-get"]
+    install = make("install", "PREFIX=/nowhere", "MESON_OPTIONS=-Dpltcl=disabled")
+    assert {"libkrb5-dev", "libsystemd-dev", "libxslt1-dev"} <= set(install["apt-get"])
+    assert "tcl-dev" not in install["apt-get"]
+    assert install["build"] == ["full", "/nowhere"]

@@ -1,11 +1,13 @@
 """Obtaining PostgreSQL, applying the series to it, and editing the series."""
 
 import re
+from pathlib import Path
 
 import pytest
 
 from build_scripts.releases import make_release, patch_named, pin, replacing, stock_source
 
+KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 CHANGED_CONTEXT = replacing("contrib/meson.build", "subdir('unaccent')", "subdir('other')")
 
 
@@ -48,14 +50,40 @@ def test_a_patch_whose_context_has_changed_is_refused(checkout):
     assert not (checkout.build / "walspeed/source").exists()
 
 
-def test_a_cached_archive_is_replaced_only_if_earlier_than_the_pinned_one(checkout):
+def test_another_release_than_the_pinned_one_is_used_only_while_asked_for(checkout):
     earlier, pinned, later = (make_release(checkout, f"18.{minor}") for minor in (9, 10, 11))
     pin(checkout, pinned)
 
-    for cached, used in ((earlier, pinned), (later, later)):
-        checkout.cached.write_bytes(cached.read_bytes())
-        checkout.run("scripts/fetch-postgres")
-        assert checkout.cached.read_bytes() == used.read_bytes()
+    def fetched(**request):
+        checkout.run("scripts/fetch-postgres", **request)
+        return checkout.cached.read_bytes()
+
+    assert fetched(PG_TARBALL=earlier) == earlier.read_bytes()
+    assert fetched() == pinned.read_bytes()
+    assert fetched(PG_RELEASE="18.11") == later.read_bytes()
+    assert fetched() == pinned.read_bytes()
+    for release in ("18.9", "19.1", "latest"):
+        said = checkout.run("scripts/fetch-postgres", fails=True, PG_RELEASE=release)
+        assert "PG_RELEASE must be 18.10 or a later release" in said
+
+
+@pytest.mark.skipif(not KEYRING.exists(), reason="only Debian offers its source packages")
+def test_debians_archive_is_taken_only_if_it_is_the_pinned_one(checkout):
+    pinned = pin(checkout, make_release(checkout, "18.9")).rename(checkout.root / "pinned")
+    later = make_release(checkout, "18.10")
+    checkout.cached.unlink()
+    checkout.mock(
+        "apt-get",
+        """[[ $1 != indextargets ]] || echo file:/mirror
+        [[ $* != *download-only* ]] || cp "$OFFERED" postgresql-18_18.x.orig.tar.bz2""",
+    )
+
+    said = checkout.run(
+        "scripts/fetch-postgres", fails=True, OFFERED=later, PG_TARBALL_FALLBACK=later
+    )
+    assert "get postgresql-18.9.tar.bz2" in said
+    checkout.run("scripts/fetch-postgres", OFFERED=pinned)
+    assert checkout.cached.read_bytes() == pinned.read_bytes()
 
 
 def test_a_download_must_match_the_pinned_checksum(checkout):
