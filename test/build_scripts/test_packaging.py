@@ -80,7 +80,7 @@ def test_versions_sort_by_release_and_then_by_change(checkout):
 
 
 @needs_dpkg
-def test_the_package_is_inert_and_needs_no_other_postgresql(checkout):
+def test_the_package_is_tidy_and_needs_no_other_postgresql(checkout):
     package = assemble(checkout, DEBFULLNAME="Ops & $(Co)", DEBEMAIL="ops@example.invalid")
 
     def contents(part):
@@ -93,7 +93,13 @@ def test_the_package_is_inert_and_needs_no_other_postgresql(checkout):
     depends = {entry.split()[0] for entry in field("Depends").split(",")}
     assert depends == {"libc6", "libpmem1", "tzdata", "zlib1g"}
     assert field("Maintainer") == "Ops & $(Co) <ops@example.invalid>"
-    assert set(contents("ctrl").getnames()) == {".", "./control", "./md5sums"}
+    assert set(contents("ctrl").getnames()) == {
+        ".",
+        "./control",
+        "./md5sums",
+        "./preinst",
+        "./prerm",
+    }
     files = contents("fsys")
     for file in files:
         assert (file.uid, file.gid) == (0, 0)
