@@ -221,6 +221,7 @@ for package in postgresql-18_*.deb /walspeed/build/deb/*.deb; do
     dpkg-deb --raw-extract "$package" files
     sed -i -E "/^(Version|Conflicts):/ s/$1/$2/; s/(postgresql-18 \(= )$1/\1$2/" \
         files/DEBIAN/control
+    find files -name warn-if-held -exec sed -i -E "s/$1/$2/" {} +
     dpkg-deb -Znone --build files "new-${package##*/}"
     rm -r files
 done
@@ -281,10 +282,11 @@ def test_pg_upgradecluster_brings_a_cluster_of_17_to_walspeed(switched):
 
     for port, method in (("5440", "dump"), ("5450", "upgrade")):
         switched("pg_createcluster", "--start", f"--port={port}", "17", method, "--", "--no-sync")
-        switched.sql("CREATE TABLE kept AS SELECT 42", f"--port={port}")
+        # Not a table: the dump of one from Debian's 17.12 has an option that its 18.6 lacks.
+        switched.sql("SELECT lo_from_bytea(42, 'kept')", f"--port={port}")
         switched("pg_upgradecluster", f"--method={method}", "17", method)
         assert switched.serves_walspeed(f"--port={port}")
-        assert switched.sql("TABLE kept", f"--port={port}") == "42"
+        assert switched.sql("SELECT encode(lo_get(42), 'escape')", f"--port={port}") == "kept"
 
 
 PATRONI = """
