@@ -118,3 +118,11 @@ def test_slow_spells_strike_both_sides(bench, simulated, monkeypatch):
     assert [run["transactions"] for run in stall["runs"]] == [200, 200]
     assert [ms >= conditions.STALL_MS for ms in taken_ms[conditions.Upset.STALL]] == [True, True]
     assert len(taken_ms[conditions.Upset.BUSY_START]) == 2
+
+
+@pytest.mark.parametrize("case", ["distant", pytest.param("quorum", marks=pytest.mark.long)])
+def test_commits_wait_for_standbys_on_disks_of_their_own(bench, simulated, case):
+    [result] = bench(f"--case=sync/{case}", "--rounds=1")
+    stock, walspeed = sorted(result["runs"], key=lambda run: run["side"])
+    assert stock["transactions"] > 0
+    assert walspeed["counters"]["standby_waits"] > 0
