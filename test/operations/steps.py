@@ -2,18 +2,13 @@
 
 import pytest
 
-from rigs.workload import SCHEMA, Client, Workload
+from rigs.workload import CONTENTS, SCHEMA, Client, Workload
 from support.engines import engine_settings
 from support.ring.steps import shell
 from support.servers import INSERT, counting, engine
 
 ENGINES = ["disk", "mapped-emulated", "ring-emulated", "ring-block"]
 LOAD = [Client.tiny, Client.tiny, Client.transfer, Client.asynchronous]
-
-_CONTENTS = """
-    SELECT (SELECT md5(string_agg(r::text, ',' ORDER BY id)) FROM tick r),
-           (SELECT md5(string_agg(r::text, ',' ORDER BY id)) FROM account r),
-           (SELECT md5(string_agg(r::text, ',' ORDER BY id)) FROM transfer r)"""
 
 
 def cases(names, *combinations, short=()):
@@ -73,7 +68,7 @@ def audit(workload, server):
 
 
 def contents(server):
-    return server.sql(_CONTENTS)
+    return server.sql(CONTENTS)
 
 
 def assert_engine(server, name):

@@ -30,6 +30,11 @@ CREATE TABLE transfer (id bigint PRIMARY KEY, source int, target int, amount int
 INSERT INTO account SELECT generate_series(1, {ACCOUNTS}), 0;
 """
 
+CONTENTS = """
+    SELECT (SELECT md5(string_agg(r::text, ',' ORDER BY id)) FROM tick r),
+           (SELECT md5(string_agg(r::text, ',' ORDER BY id)) FROM account r),
+           (SELECT md5(string_agg(r::text, ',' ORDER BY id)) FROM transfer r)"""
+
 # Each query counts the rows that are wrong.
 _INVARIANTS = {
     "balances disagree with the transfers": f"""
