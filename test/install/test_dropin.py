@@ -188,6 +188,8 @@ def test_removal_is_refused_until_the_server_is_stopped_and_its_ring_drained(swi
     switched.configure(**{"walspeed.ring_directory": "../rings", "walspeed.ring_size": "16MB"})
     switched.cluster("restart")
     assert f"is serving the data directory {DATA}" in switched.refusal(*remove)
+    as_in_docker = ["setpriv", "--bounding-set=-sys_ptrace", "--inh-caps=-sys_ptrace"]
+    assert f"is serving the data directory {DATA}" in switched.refusal(*as_in_docker, *remove)
 
     switched.sql("CREATE TABLE kept AS SELECT 42")
     switched.cluster("stop", "--mode=immediate")
@@ -203,6 +205,31 @@ def test_removal_is_refused_until_the_server_is_stopped_and_its_ring_drained(swi
     switched(*remove)
     switched.cluster("start")
     assert (switched.serves_walspeed(), switched.sql("TABLE kept")) == (False, "42")
+
+
+def test_removal_warns_of_an_unlisted_directory_that_crashed(switched):
+    switched.cluster("stop")
+    switched.shell(f"cp -a {DATA} /var/lib/postgresql/clean")
+    switched.cluster("start")
+    switched.cluster("stop", "--mode=immediate")
+    switched.shell(f"cp -a {DATA} /var/lib/postgresql/crashed")
+
+    said = switched.shell(f"dpkg --remove {NAME} 2>&1")
+    assert re.findall(r"WARNING: (\S+)", said) == ["/var/lib/postgresql/crashed"]
+
+    assert "pg_walspeed check" in switched.shell("dpkg --install /walspeed/build/deb/*.deb")
+    switched.shell(re.search("sudo -u .*", said)[0])
+
+
+def test_installation_on_an_older_postgresql_changes_nothing(machine):
+    version, stock = machine.version_of("postgresql-18"), machine("cksum", SERVER)
+    older = f"/^Package: postgresql-18$/,/^$/ s/^Version: .*/Version: {version}~1/"
+    machine("sed", "-i", older, "/var/lib/dpkg/status")
+
+    said = machine.refusal("sh", "-c", "dpkg --install /walspeed/build/deb/*.deb")
+
+    assert f"is for postgresql-18 {version}, but {version}~1 is installed" in said
+    assert (machine("cksum", SERVER), machine("dpkg-divert", "--list", NAME)) == (stock, "")
 
 
 def test_removal_leaves_a_running_stock_server_alone(machine):
@@ -243,7 +270,10 @@ def test_an_update_of_debians_waits_aloud_for_a_walspeed_that_fits(switched):
     switched("bash", "-euc", OFFER_UPDATE, "bash", re.escape(old), new)
 
     warning = f"WARNING: postgresql-18 {new} may fix security holes, and is held back"
+    switched.write("/usr/bin/logger", '#!/bin/sh\necho "$*" >>/tmp/logged\n')
     assert warning in switched.shell("apt-get update 2>&1")
+    logged = switched("cat", "/tmp/logged")
+    assert "--tag walspeed" in logged and warning.removeprefix("WARNING: ") in logged
     assert "kept back" in switched("apt-get", "upgrade")
     for attempt, refusal in (
         ("dpkg --install /updates/repository/*.deb", "conflicts with postgresql-18"),
