@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import os
 import shlex
 import shutil
@@ -175,6 +176,30 @@ def test_a_first_start_follows_the_variables_and_runs_the_scripts_once(host):
         {"/var/lib/postgresql"},
         {"5432/tcp"},
     )
+
+
+def test_a_first_start_survives_a_mistyped_option_and_takes_files_as_they_are_saved(host):
+    password = """it's "$HOME" $(id) `id`"""
+    for name, text in (("user", "\ufeffowner\r\n"), ("password", f"{password}\r\n\r\n")):
+        (host.scripts / name).write_bytes(text.encode())
+    (host.scripts / "1.sql.xz").write_bytes(lzma.compress(b"CREATE TABLE steps AS SELECT 1;"))
+    (host.scripts / "2.sql").write_text("INSERT INTO steps VALUES (2);")
+    run(*host.command(STOCK, "zstd", "--rm", "/docker-entrypoint-initdb.d/2.sql"))
+    (host.scripts / "3.sh").write_text("#!/bin/sh\npsql -U owner -c 'INSERT INTO steps VALUES (3)'")
+    (host.scripts / "3.sh").chmod(0o755)
+    variables = {
+        "POSTGRES_USER_FILE": "/docker-entrypoint-initdb.d/user",
+        "POSTGRES_PASSWORD_FILE": "/docker-entrypoint-initdb.d/password",
+        "POSTGRES_INITDB_ARGS": "--no-sync --auth-local=scram-sha-256",
+    }
+
+    said = host.refusal("-c", "prot=5433", **variables)
+    assert 'unrecognized configuration parameter "prot"' in said
+    assert not any(host.data.iterdir())
+
+    with host.server(IMAGE, "-c", "port=5433", **variables):
+        login = "port=5433 user=owner password='{}'".format(password.replace("'", r"\'"))
+        assert host.sql("TABLE steps", login) == "1\n2\n3"
 
 
 def test_any_user_may_run_it(host):
