@@ -87,6 +87,7 @@ def control_file_held(server):
 @contextmanager
 def next_segment_half_installed(server, position):
     """The worker has renamed the segment after that position, and is yet to sync the name."""
+    server.sql(QUEUED)  # its first run prunes catalogs, and must not be what opens a segment
     with traced(server, [pid_of(server, "walspeed worker")], "/^rename", inject=HOLD_AFTER):
         assert not Wal(server).files_after(position)
         alter_system(server, "walspeed.preallocate", "1MB")
