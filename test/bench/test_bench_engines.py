@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from walspeed_bench import cli
 from walspeed_bench.commit import cases, results
 from walspeed_bench.commit import command as commit
 from walspeed_bench.commit.runs import Run
@@ -16,7 +15,6 @@ from walspeed_bench.common.errors import BenchError
 from walspeed_bench.common.media import Medium
 from walspeed_bench.common.options import Options
 from walspeed_bench.common.stats import Spread
-from walspeed_harness import builds
 
 
 def case(name):
@@ -38,15 +36,8 @@ def side_settings(name):
 
 
 @pytest.fixture
-def bench(work, capsys):
-    def run(*more):
-        short = ["--rounds=1", "--seconds=1", f"--dir={work}"]
-        status = cli.main(["commit", *short, f"--walspeed-bindir={builds.bindir('check')}", *more])
-        out, err = capsys.readouterr()
-        assert status == 0, err
-        return out
-
-    return run
+def bench(commit_bench):
+    return lambda *more: commit_bench("--rounds=1", *more)
 
 
 @pytest.mark.parametrize("engine", ["mapped", "ring"])

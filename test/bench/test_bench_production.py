@@ -6,23 +6,15 @@ from dataclasses import replace
 
 import pytest
 
-from walspeed_bench import cli
 from walspeed_bench.commit import cases, conditions, runs
 from walspeed_bench.common import background, sysbench
 from walspeed_bench.common.errors import BenchError
-from walspeed_harness import builds, simdisk
+from walspeed_harness import simdisk
 
 
 @pytest.fixture
-def bench(work, capsys):
-    def run(*more):
-        short = ["--json", "--seconds=1", f"--dir={work}"]
-        status = cli.main(["commit", *short, f"--walspeed-bindir={builds.bindir('check')}", *more])
-        out, err = capsys.readouterr()
-        assert status == 0, err
-        return json.loads(out)["cases"]
-
-    return run
+def bench(commit_bench):
+    return lambda *more: json.loads(commit_bench("--json", *more))["cases"]
 
 
 @pytest.fixture
