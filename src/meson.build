@@ -117,6 +117,8 @@ backend_sources += walspeed_common_sources + files(
   'replay/writes/data_sync.c',
   'replay/writes/data_sync_policy.c',
   'replay/writes/data_sync_walk.c',
+  'replay/writes/forecast.c',
+  'replay/writes/forecast_policy.c',
   'replay/writes/prefault.c',
   'replay/writes/stale_files.c',
   'skip/persist.c',

@@ -130,6 +130,9 @@ extern void walspeed_worker_note_received(XLogRecPtr upto);
 extern bool walspeed_data_sync_begin(void);
 extern void walspeed_data_sync_finish(void);
 
+/* replay/progress.c */
+extern long walspeed_progress_awaiting_checkpoint(void);
+
 /* replay/reads/depth.c */
 extern int	walspeed_io_workers(void);
 

@@ -16,6 +16,7 @@
 #include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/utsname.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -23,6 +24,9 @@
 #include "walspeed/os/device.h"
 
 #define EXTENTS_PER_CALL 64
+
+/* The kernel counts in these, whatever the device's own sectors. */
+#define SECTOR_BYTES 512
 
 /* Reads the first line of a queue attribute; a partition has its disk's. */
 bool
@@ -191,6 +195,67 @@ walspeed_device_inspect(int fd)
 		result.needs_flush = "the device's blocks are larger than a WAL page";
 	}
 	return result;
+}
+
+bool
+walspeed_device_totals(const char *path, WalspeedDeviceTotals *totals)
+{
+	/*
+	 * The fields of a device's "stat" that we use. Linux 5.5 added the last
+	 * two.
+	 */
+	enum
+	{
+		READS = 0, SECTORS_READ = 2, WRITES = 4, SECTORS_WRITTEN = 6, BUSY_MS = 9, FLUSHES = 15, FLUSH_MS, FIELDS
+	};
+	double		field[FIELDS] = {0};
+	int			found = 0;
+	char		name[64];
+	struct stat st;
+	FILE	   *file;
+
+	if (stat(path, &st) != 0)
+		return false;
+	snprintf(name, sizeof(name), "/sys/dev/block/%u:%u/stat", major(st.st_dev), minor(st.st_dev));
+	file = fopen(name, "re");
+	if (file == NULL)
+		return false;
+	while (found < FIELDS && fscanf(file, "%lf", &field[found]) == 1)
+		found++;
+	fclose(file);
+
+	totals->busy_s = field[BUSY_MS] / 1000;
+	totals->requests = field[READS] + field[WRITES];
+	totals->bytes = (field[SECTORS_READ] + field[SECTORS_WRITTEN]) * SECTOR_BYTES;
+	totals->writes = field[WRITES];
+	totals->bytes_written = field[SECTORS_WRITTEN] * SECTOR_BYTES;
+	totals->flushes = field[FLUSHES];
+	totals->flush_s = field[FLUSH_MS] / 1000;
+	return found > BUSY_MS;
+}
+
+int64
+walspeed_unwritten_bytes(void)
+{
+	FILE	   *file = fopen("/proc/meminfo", "re");
+	char		line[128];
+	int64		total = 0;
+	int			found = 0;
+
+	if (file == NULL)
+		return -1;
+	while (fgets(line, sizeof(line), file) != NULL)
+	{
+		long long	kb;
+
+		if (sscanf(line, "Dirty: %lld", &kb) == 1 || sscanf(line, "Writeback: %lld", &kb) == 1)
+		{
+			total += kb * 1024;
+			found++;
+		}
+	}
+	fclose(file);
+	return found == 2 ? total : -1;
 }
 
 bool

@@ -36,6 +36,27 @@ extern bool walspeed_partial_blocks_overlap(uint32 fs_magic, const char *release
 extern bool walspeed_device_attribute(const char *device, const char *name, char *value, size_t size);
 extern bool walspeed_device_writes_through(const char *device);
 
+/* What a block device has done since the machine was booted. */
+typedef struct WalspeedDeviceTotals
+{
+	double		busy_s;			/* with any request in flight */
+	double		requests;		/* reads and writes */
+	double		bytes;
+	double		writes;
+	double		bytes_written;
+	double		flushes;		/* 0 if the kernel does not count them */
+	double		flush_s;
+} WalspeedDeviceTotals;
+
+/* Fails if the file is not on one block device, as under btrfs or NFS. */
+extern bool walspeed_device_totals(const char *path, WalspeedDeviceTotals *totals);
+
+/*
+ * Returns what the page cache has yet to write, or -1. This covers all file
+ * systems, as the kernel has no public figure for one.
+ */
+extern int64 walspeed_unwritten_bytes(void);
+
 /* Does syncfs() here cover every file, and report a failed write? */
 extern bool walspeed_syncfs_is_reliable(int fd);
 

@@ -79,6 +79,20 @@ walspeed_pool_pin(const WalspeedPage *page)
 							page->tag.blockNum, page->buffer);
 }
 
+/* Returns the page's buffer, if it has one. It takes no pin, so the result is only a guess. */
+static inline Buffer
+walspeed_pool_look_up(BufferTag *tag)
+{
+	uint32		hash = BufTableHashCode(tag);
+	LWLock	   *lock = BufMappingPartitionLock(hash);
+	int			id;
+
+	LWLockAcquire(lock, LW_SHARED);
+	id = BufTableLookup(tag, hash);
+	LWLockRelease(lock);
+	return id + 1;
+}
+
 static inline bool
 walspeed_same_fork(const BufferTag *a, const BufferTag *b)
 {

@@ -5,7 +5,9 @@
  *
  * PostgreSQL's own progress message gives a position but no end, so nobody can
  * tell from it how long recovery will take. Ours adds a percentage and the time
- * left wherever the end is known. Nothing but the log depends on this file.
+ * left wherever the end is known. That time includes the checkpoint that ends
+ * recovery, which may take longer than redo. Nothing but the log depends on this
+ * file.
  *
  *-------------------------------------------------------------------------
  */
@@ -16,6 +18,7 @@
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 #include "access/xlogrecovery.h"
+#include "miscadmin.h"
 #include "postmaster/startup.h"
 #include "replication/walreceiver.h"
 #include "storage/fd.h"
@@ -23,6 +26,9 @@
 #include "walspeed/replay/progress.h"
 #include "walspeed/replay/records/wal_file.h"
 #include "walspeed/replay/stats.h"
+#include "walspeed/replay/writes/forecast.h"
+#include "walspeed/replay/writes/forecast_policy.h"
+#include "walspeed/seams.h"
 
 #define MB (1024.0 * 1024.0)
 
@@ -33,6 +39,7 @@ static int64 start_ns;
 /* The rate is measured from the last time that a message was due. */
 static XLogRecPtr logged_lsn;
 static int64 logged_ns;
+static double logged_pages;		/* that were unwritten then */
 
 /* A recycled or blank page does not carry its own address. */
 static bool
@@ -92,12 +99,41 @@ destination(XLogRecPtr lsn)
 	return end;
 }
 
+/* Will the server open only after a checkpoint, once it gets to its destination? */
+static bool
+checkpoint_is_ahead(void)
+{
+	return !ArchiveRecoveryRequested ||
+		(recoveryTarget == RECOVERY_TARGET_LSN && recoveryTargetAction == RECOVERY_TARGET_ACTION_PROMOTE);
+}
+
+/* Returns how long that checkpoint will take, given the WAL since the last call. */
+static double
+forecast_checkpoint(uint64 wal_done, uint64 wal_left)
+{
+	double		before = logged_pages;
+
+	if (!checkpoint_is_ahead())
+		return 0;
+	logged_pages = walspeed_unwritten_pages();
+	return walspeed_checkpoint_seconds(walspeed_pages_to_come(logged_pages - before, wal_done, wal_left, NBuffers));
+}
+
+static bool
+message_is_due(int64 now_ns)
+{
+	return log_startup_progress_interval > 0 && (now_ns - logged_ns) / NS_PER_MS >= log_startup_progress_interval;
+}
+
 /* replay.c calls this with the start of the first record. */
 void
 walspeed_progress_begin(XLogRecPtr lsn)
 {
 	start_lsn = logged_lsn = lsn;
 	start_ns = logged_ns = walspeed_now_ns();
+
+	/* The first message then goes by what has happened during redo. */
+	(void) forecast_checkpoint(0, 0);
 }
 
 /*
@@ -107,14 +143,13 @@ walspeed_progress_begin(XLogRecPtr lsn)
 void
 walspeed_progress_tick(int64 now_ns, XLogRecPtr lsn)
 {
-	double		seconds = (double) (now_ns - logged_ns) / NS_PER_S;
+	uint64		wal_done = lsn - logged_lsn;
 	double		rate;
 	XLogRecPtr	end;
 
-	if (log_startup_progress_interval == 0 || seconds * 1000 < log_startup_progress_interval ||
-		lsn <= logged_lsn)
+	if (!message_is_due(now_ns) || lsn <= logged_lsn)
 		return;
-	rate = (lsn - logged_lsn) / seconds;
+	rate = (double) wal_done * NS_PER_S / (now_ns - logged_ns);
 	end = destination(lsn);
 	logged_lsn = lsn;
 	logged_ns = now_ns;
@@ -127,11 +162,42 @@ walspeed_progress_tick(int64 now_ns, XLogRecPtr lsn)
 		ereport(LOG,
 				errmsg("walspeed: replay progress: %d%% at %X/%X, %.0f MB/s, about %.0f s left",
 					   (int) (100.0 * (lsn - start_lsn) / (end - start_lsn)), LSN_FORMAT_ARGS(lsn),
-					   rate / MB, (end - lsn) / rate));
+					   rate / MB, (end - lsn) / rate + forecast_checkpoint(wal_done, end - lsn)));
 	else
 		ereport(LOG,
 				errmsg("walspeed: replay progress: at %X/%X, %.0f MB/s",
 					   LSN_FORMAT_ARGS(lsn), rate / MB));
+}
+
+/* This is called from time to time between the last record and the end of the checkpoint. */
+void
+walspeed_progress_finishing(void)
+{
+	int64		now_ns = walspeed_now_ns();
+
+	if (!message_is_due(now_ns))
+		return;
+	logged_ns = now_ns;
+	ereport(LOG,
+			errmsg("walspeed: replay progress: all WAL applied, writing the data files, about %.0f s left",
+				   walspeed_checkpoint_seconds(0)));
+}
+
+/*
+ * RequestCheckpoint() calls this in any process that is about to sleep until a
+ * checkpoint starts or ends. Returns the most milliseconds to sleep, or -1.
+ */
+long
+walspeed_progress_awaiting_checkpoint(void)
+{
+	int64		waited_ms;
+
+	/* Only a startup process that has replayed has a start. */
+	if (start_ns == 0 || log_startup_progress_interval == 0)
+		return -1;
+	walspeed_progress_finishing();
+	waited_ms = (walspeed_now_ns() - logged_ns) / NS_PER_MS;
+	return Max(log_startup_progress_interval - waited_ms, 1);
 }
 
 /* replay.c calls this last, so that the totals include the final writes. */

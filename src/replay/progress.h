@@ -12,6 +12,7 @@
 
 extern void walspeed_progress_begin(XLogRecPtr lsn);
 extern void walspeed_progress_tick(int64 now_ns, XLogRecPtr lsn);
+extern void walspeed_progress_finishing(void);
 extern void walspeed_progress_end(void);
 
 #endif							/* WALSPEED_REPLAY_PROGRESS_H */

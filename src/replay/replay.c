@@ -194,7 +194,7 @@ walspeed_replay_end(bool reached_target)
 	walspeed_lookup_for_redo(false);
 	walspeed_guess_end();
 	if (checkpoint_follows(reached_target))
-		walspeed_write_rest();
+		walspeed_write_rest(walspeed_progress_finishing);
 	walspeed_progress_end();
 }
 

@@ -6,7 +6,8 @@ import pytest
 
 from rigs.datadir import parse_lsn
 from rigs.history import SEGMENT
-from rigs.replayer import children, totals
+from rigs.replayer import READY, children, totals
+from support.injection import InjectionPoints
 from support.modes import ASYNC, DIRECT, HINT, OFF, Mode, long
 from support.servers import alter_system, assert_come_to_agree, wait_until
 from support.views import replay_view
@@ -14,6 +15,7 @@ from support.views import replay_view
 STATE = {"replay", "active", "read_method", "depth", "depth_limit", "helpers"}
 STATE |= {"errors", "last_error", "last_error_time", "stats_reset"}
 EAGER_LOG = {"log_startup_progress_interval": "1ms"}
+DURING_REDO = "walspeed: replay progress: (?!all WAL applied)(.*)"
 
 
 @pytest.mark.parametrize("settings", [HINT, ASYNC], ids=["hint", "async"])
@@ -142,15 +144,32 @@ def test_progress_in_crash_recovery(make_replayer):
     line = r"walspeed: replay progress: (\d+)% at (\S+), \d+ MB/s, about \d+ s left"
     reports = re.findall(line, replayer.log())
     start, end = replayer.history.start, replayer.history.end
-    assert len(reports) == replayer.log().count("replay progress") > 1
+    assert len(reports) == len(re.findall(DURING_REDO, replayer.log())) > 1
     for percent, position in reports:
         true = 100 * (parse_lsn(position) - start) / (end - start)
         assert int(percent) == pytest.approx(true, abs=1.5)
 
 
+def test_progress_goes_on_until_the_checkpoint_has_ended(work, make_replayer):
+    points = InjectionPoints(work, "relations-not-synced")
+    replayer = make_replayer("accounts", "crash")
+    replayer.launch(EAGER_LOG | points.settings | {"fsync": True})
+    line = r"replay progress: all WAL applied, writing the data files, about \d+ s left"
+
+    def reports_after(event):
+        return len(re.findall(line, replayer.log().partition(event)[2]))
+
+    assert replayer.wait(lambda: reports_after("redo done") >= 3)
+    assert READY not in replayer.log()
+    points.detach("relations-not-synced")
+    assert replayer.wait_for_end()
+    replayer.cluster.sql("CHECKPOINT")
+    assert reports_after(READY) == 0
+
+
 def test_progress_has_no_percentage_where_the_end_is_unknown(make_replayer):
     replayer = make_replayer("accounts", "archive")
     replayer.to_end(EAGER_LOG)
-    reports = re.findall("walspeed: replay progress: (.*)", replayer.log())
+    reports = re.findall(DURING_REDO, replayer.log())
     assert reports
     assert [each for each in reports if not re.fullmatch(r"at \S+, \d+ MB/s", each)] == []

@@ -134,20 +134,6 @@ walspeed_reads_will_overwrite(const RelFileLocator *file, ForkNumber fork, Block
 	return page != NULL && page->overwritten;
 }
 
-/* Takes no pin, so the result is only a guess. */
-static Buffer
-look_up_in_pool(BufferTag *tag)
-{
-	uint32		hash = BufTableHashCode(tag);
-	LWLock	   *lock = BufMappingPartitionLock(hash);
-	int			id;
-
-	LWLockAcquire(lock, LW_SHARED);
-	id = BufTableLookup(tag, hash);
-	LWLockRelease(lock);
-	return id + 1;
-}
-
 /* Hints the block, or its group but for the pages that WAL is about to overwrite. */
 static bool
 hint(SMgrRelation file, const DecodedBkpBlock *block)
@@ -284,7 +270,7 @@ examine_absent(WalspeedSlot *slot, const DecodedBkpBlock *block, BufferTag *tag,
 	if (outstanding >= walspeed_depth.depth || block->forknum == INIT_FORKNUM)
 		return false;
 
-	buffer = look_up_in_pool(tag);
+	buffer = walspeed_pool_look_up(tag);
 	if (BufferIsValid(buffer))
 	{
 		*entry = buffer;

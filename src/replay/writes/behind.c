@@ -186,7 +186,7 @@ walspeed_write_behind(const WalspeedWriteHooks *hooks)
 
 /* This process made every drop itself, so it has no stale file and needs no hooks. */
 void
-walspeed_write_rest(void)
+walspeed_write_rest(void (*between_steps) (void))
 {
 	int			capacity = Min(NBuffers, REST_LIST);
 	WalspeedPage *pages = palloc_array(WalspeedPage, capacity);
@@ -201,6 +201,7 @@ walspeed_write_rest(void)
 			walspeed_replay_count(WALSPEED_REPLAY_WRITTEN_AT_END,
 								  write_to_device(&pages[i], Min(count - i, REST_STEP), NULL));
 			ProcessStartupProcInterrupts();
+			between_steps();
 		}
 	}
 	pfree(pages);

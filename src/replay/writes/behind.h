@@ -20,6 +20,6 @@ extern bool walspeed_write_behind(const WalspeedWriteHooks *hooks);
  * For the startup process, after the last record and holding no pin. It may exit
  * on a request to shut down. The checkpoint writes whatever this finds busy.
  */
-extern void walspeed_write_rest(void);
+extern void walspeed_write_rest(void (*between_steps) (void));
 
 #endif							/* WALSPEED_REPLAY_BEHIND_H */

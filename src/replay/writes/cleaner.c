@@ -15,6 +15,7 @@
  * stale_files.c  has helpers close the files that redo has dropped
  * data_sync.c    syncs the data directory beside redo, with data_sync_walk.c
  *                and data_sync_policy.c
+ * forecast.c     says how long that checkpoint would take, with forecast_policy.c
  *
  * pool/write.c does the writing. docs/internals/replay.md has the design.
  *

@@ -21,6 +21,7 @@
 #include "storage/ipc.h"
 #include "storage/proc.h"
 #include "walspeed/core/faults.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/replay/writes/data_sync.h"
 #include "walspeed/replay/writes/data_sync_walk.h"
@@ -42,6 +43,7 @@ typedef struct SyncShared
 {
 	pg_atomic_uint32 state;
 	WalspeedSyncedDevices synced;	/* fixed before the state is SYNC_PENDING */
+	pg_atomic_uint64 files_left;	/* only for the forecast */
 } SyncShared;
 
 static SyncShared *shared;
@@ -64,6 +66,7 @@ init_shmem(void *memory)
 {
 	shared = memory;
 	pg_atomic_init_u32(&shared->state, SYNC_NOT_NEEDED);
+	pg_atomic_init_u64(&shared->files_left, 0);
 	on_shmem_exit(remember_outcome, 0);
 }
 
@@ -109,6 +112,12 @@ walspeed_data_sync_begin(void)
 	return true;
 }
 
+uint64
+walspeed_data_sync_files_left(void)
+{
+	return pg_atomic_read_u32(&shared->state) == SYNC_PENDING ? pg_atomic_read_u64(&shared->files_left) : 0;
+}
+
 /*
  * Pairs with the read and the exchange in walspeed_data_sync_finish(). The kernel
  * reports an error only once, so another process that is syncing too must learn
@@ -135,7 +144,8 @@ walspeed_data_sync_finish(void)
 
 	if (seen == SYNC_PENDING)
 	{
-		walspeed_sync_relations(&shared->synced, note_failure);
+		WALSPEED_INJECTION_POINT("relations-not-synced");
+		walspeed_sync_relations(&shared->synced, note_failure, &shared->files_left);
 
 		/*
 		 * If anyone has noted a failure, this leaves it, and puts it in

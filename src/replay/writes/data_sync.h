@@ -14,4 +14,7 @@
 
 extern const WalspeedShmem walspeed_data_sync_shmem;
 
+/* Any process may ask roughly how many files have yet to be synced one by one. */
+extern uint64 walspeed_data_sync_files_left(void);
+
 #endif							/* WALSPEED_REPLAY_DATA_SYNC_H */

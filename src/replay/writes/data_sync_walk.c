@@ -70,6 +70,7 @@ typedef struct Walk
 	bool		syncfs_failed;	/* the error is not reported to a second call */
 	bool		incomplete;		/* something could not be examined */
 	void		(*on_failure) (void);
+	pg_atomic_uint64 *files_left;	/* for others to see, or NULL */
 } Walk;
 
 /* The relations, which are synced while redo runs. */
@@ -101,34 +102,6 @@ report_unopened(Walk *walk, const char *path)
 	ereport(LOG, errcode_for_file_access(), errmsg("walspeed: could not read \"%s\" to sync it: %m", path));
 	if (!not_ours && walk->on_failure != NULL)
 		walk->on_failure();
-}
-
-/*
- * Returns what the page cache has yet to write, or -1. This covers all file
- * systems, as the kernel has no public figure for one.
- */
-static int64
-unwritten_bytes(void)
-{
-	FILE	   *file = AllocateFile("/proc/meminfo", "r");
-	char		line[128];
-	int64		total = 0;
-	int			found = 0;
-
-	if (file == NULL)
-		return -1;
-	while (fgets(line, sizeof(line), file) != NULL)
-	{
-		long long	kb;
-
-		if (sscanf(line, "Dirty: %lld", &kb) == 1 || sscanf(line, "Writeback: %lld", &kb) == 1)
-		{
-			total += kb * 1024;
-			found++;
-		}
-	}
-	FreeFile(file);
-	return found == 2 ? total : -1;
 }
 
 static FileSystem *
@@ -166,17 +139,33 @@ find_file_system(Walk *walk, int fd)
 	return add_file_system(walk, status.st_dev, way);
 }
 
+static void
+publish_files_left(const Walk *walk)
+{
+	int64		files = 0;
+
+	foreach_ptr(FileSystem, fs, walk->file_systems)
+	{
+		/* Redo may have created files since they were counted. */
+		if (fs->way == WAY_BY_FILE || fs->way == WAY_CHEAPER)
+			files += Max(fs->files_left, 0);
+	}
+	if (walk->files_left != NULL)
+		pg_atomic_write_u64(walk->files_left, files);
+}
+
 /* Syncs the whole file system that "fd" is on, if that is now the way to go. */
 static void
 consider_syncfs(Walk *walk, FileSystem *fs, int fd, const char *path)
 {
 	if (fs->way == WAY_CHEAPER && fs->fsync_ns > 0 &&
-		walspeed_syncfs_is_cheaper(fs->files_left, fs->fsync_ns, unwritten_bytes()))
+		walspeed_syncfs_is_cheaper(fs->files_left, fs->fsync_ns, walspeed_unwritten_bytes()))
 		fs->way = WAY_SYNCFS;
 	fs->fsync_ns = 0;
 	if (fs->way != WAY_SYNCFS)
 		return;
 
+	publish_files_left(walk);
 	if (!AmCheckpointerProcess())
 		ereport_startup_progress("syncing data directory (syncfs), elapsed time: %ld.%02d s, current path: %s", path);
 
@@ -219,6 +208,7 @@ visit(Walk *walk, FileSystem *fs, const char *path, bool is_directory)
 		fs->files_left++;
 	if (walk->pass == PASS_COUNT || fs->way == WAY_DONE || (walk->pass == PASS_START && is_directory))
 		return;
+	publish_files_left(walk);
 	if (AmCheckpointerProcess())
 	{
 		/*
@@ -352,9 +342,10 @@ walspeed_sync_for_redo(WalspeedSyncedDevices *synced)
 }
 
 void
-walspeed_sync_relations(const WalspeedSyncedDevices *synced, void (*on_failure) (void))
+walspeed_sync_relations(const WalspeedSyncedDevices *synced, void (*on_failure) (void),
+						pg_atomic_uint64 *files_left)
 {
-	Walk		walk = {.syncfs_failed = synced->syncfs_failed,.on_failure = on_failure};
+	Walk		walk = {.syncfs_failed = synced->syncfs_failed,.on_failure = on_failure,.files_left = files_left};
 
 	for (int i = 0; i < synced->count; i++)
 		add_file_system(&walk, synced->devices[i], WAY_DONE);
