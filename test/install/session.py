@@ -84,6 +84,8 @@ class Session:
             assert self.sql("CREATE EXTENSION citext; SELECT 'A'::citext = 'a'") == "t"
             noon = "timestamptz '2020-01-01 12:00Z' AT TIME ZONE 'Asia/Tokyo'"
             assert self.sql(f"SELECT {noon}") == "2020-01-01 21:00:00"
+            keytab = f"FILE:{self('pg_config', '--sysconfdir')}/krb5.keytab"
+            assert self.sql("SHOW krb_server_keyfile") == keytab
             self.sql("CREATE FUNCTION twice(int) RETURNS int LANGUAGE C AS '$libdir/twice'")
             assert self.sql("SELECT twice(21)") == "42"
         self.host(*install, "uninstall")

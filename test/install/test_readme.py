@@ -19,6 +19,8 @@ FEATURES = {
     "SET jit_above_cost = 0; SELECT pg_jit_available() AND sum(n) = 6 FROM generate_series(1, 3) n",
     "CREATE EXTENSION xml2; SELECT xslt_process('<a>b</a>', '<stylesheet version=\"1.0\""
     " xmlns=\"http://www.w3.org/1999/XSL/Transform\"/>') LIKE '%b%'",
+    "SELECT current_setting('krb_server_keyfile') = format('FILE:%s/krb5.keytab', setting)"
+    " FROM pg_config WHERE name = 'SYSCONFDIR'",
     "SELECT count(*) = 4 AND count(error) = 0 FROM pg_hba_file_rules WHERE user_name = '{other}'",
 }
 AUTHENTICATION = """
