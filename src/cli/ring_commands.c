@@ -147,7 +147,7 @@ static WalspeedExit
 refuse_while_running(void)
 {
 	pg_log_error("a server is running in this data directory (PID: %ld)", server_pid);
-	pg_log_error_hint("Stop it first; a clean stop drains the ring. If that process is not a server, remove \"postmaster.pid\".");
+	pg_log_error_hint("Stop it first; a clean stop drains the ring. If that process is not a server, and none is running in another container, remove \"postmaster.pid\".");
 	return WALSPEED_EXIT_RUNNING;
 }
 

@@ -376,3 +376,23 @@ def test_pg_walspeed_erases_nothing_under_a_server_whose_process_it_cannot_see(m
     pg_walspeed(server, "discard", "--force", expect=RUNNING)
     server.kill()
     pg_walspeed(server, "drain")
+
+
+def test_pg_walspeed_erases_nothing_under_a_stock_server_that_it_cannot_see(make_server):
+    """Stock writes over stale records, so erasing those would race with its commits."""
+    server = make_server(SETTINGS)
+    tail = crash_with_tail(server, 2 * MB)
+    tail.wal.lose_sector(tail.hole)
+    walspeed, server.bindir = server.bindir, builds.bindir("stock")
+    server.start()
+    server.bindir = walspeed
+    server.freeze()
+    lock = server.data / "postmaster.pid"
+    lock.write_bytes(b"4194303\n" + lock.read_bytes().partition(b"\n")[2])
+    before = contents(server.data / "pg_wal")
+
+    pg_walspeed(server, "drain", expect=RUNNING)
+
+    assert contents(server.data / "pg_wal") == before
+    server.kill()
+    assert "Erased the WAL records" in pg_walspeed(server, "drain")
