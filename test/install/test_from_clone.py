@@ -1,4 +1,4 @@
-"""An installation from a fresh clone works once the clone is gone."""
+"""Installations from a fresh clone work once the clone is gone."""
 
 import shutil
 
@@ -11,16 +11,23 @@ pytestmark = pytest.mark.long
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
-def test_an_installation_outlives_its_clone(work):
-    clone, prefix = work / "clone", work / "installed"
+def test_walspeed_and_stock_outlive_their_clone_and_share_a_cluster(work):
+    clone = work / "clone"
+    walspeed, stock = (Session(work / name, work) for name in ("walspeed", "stock"))
     run("git", "clone", ROOT.as_uri(), clone)
-    make(
-        f"--directory={clone}",
-        "install",
-        f"PREFIX={prefix}",
-        PG_TARBALL=builds.build_dir() / "postgresql.tar.bz2",
-        WALSPEED_BUILD_DIR=clone / "build",
-    )
+    for target, session in (("install", walspeed), ("install-stock", stock)):
+        make(
+            f"--directory={clone}",
+            target,
+            f"PREFIX={session.prefix}",
+            PG_TARBALL=builds.build_dir() / "postgresql.tar.bz2",
+            WALSPEED_BUILD_DIR=clone / "build",
+        )
     shutil.rmtree(clone)
 
-    Session(prefix, work).try_everything()
+    walspeed.try_everything()
+
+    assert stock("pg_config", "--cflags", "--libs") == walspeed("pg_config", "--cflags", "--libs")
+    with stock.server():
+        assert stock.sql("SELECT current_setting('walspeed.version', true) IS NULL") == "t"
+        assert stock.sql("SELECT count(*) FROM pgbench_history") == "200"
