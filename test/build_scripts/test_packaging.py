@@ -2,13 +2,14 @@
 
 import io
 import os
+import re
 import shutil
 import subprocess
 import tarfile
 
 import pytest
 
-from build_scripts.releases import stock_source
+from build_scripts.releases import make_release, pin, stock_source
 
 PREFIX = "usr/lib/walspeed/18"
 REVISION = "packaging/deb/revision"
@@ -119,3 +120,33 @@ def test_a_build_directory_in_a_runpath_is_refused(checkout):
 
     assert "bin/psql looks for libraries in" in said
     assert not any(checkout.build.glob("*.deb"))
+
+
+@needs_dpkg
+@pytest.mark.parametrize(
+    ("installed", "chosen"),
+    [
+        ("", "18.9-10"),
+        ("postgresql-18=18.9-1", "18.9-1"),
+        ("postgresql-18=18.9-1 walspeed-18-dropin=1", "18.9-10"),
+        ("postgresql-18=18.8-1", None),
+    ],
+)
+def test_a_first_dropin_package_brings_no_update_of_postgresql(checkout, installed, chosen):
+    """That update would restart every cluster as walspeed, before anyone had checked it."""
+    pin(checkout, make_release(checkout, "18.9"))
+    checkout.mock("apt-cache", r"printf 'Version: %s\n' 18.10-1 18.9-10 18.9-2 18.9-1")
+    checkout.mock(
+        "dpkg-query",
+        'for p in $INSTALLED; do [[ ${p%=*} != "${!#}" ]] || echo "installed ${p#*=}"; done',
+    )
+    # The build ends once it has chosen, with the choice in its trace.
+    checkout.mock("meson", "exit 1")
+    checkout.mock("apt-get", "exit 1")
+
+    said = checkout.run(
+        "bash", "-x", "packaging/deb/build", "dropin", fails=True, INSTALLED=installed
+    )
+
+    assert re.findall(r"^\+ build_dropin (.*)", said, re.MULTILINE) == ([chosen] if chosen else [])
+    assert ("and 18.8-1 is installed" in said) == (chosen is None)
