@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from install import roots
+from install import roots, systemd
 from install.session import ROOT, run
 from rigs import manual
 from support.servers import wait_until
@@ -17,9 +17,11 @@ pytestmark = pytest.mark.long
 NAME = "walspeed-18-dropin"
 SERVER = "/usr/lib/postgresql/18/bin/postgres"
 DATA = "/var/lib/postgresql/18/main"
+LOG = "/var/log/postgresql/postgresql-18-main.log"
 PACKAGES = [
     *("postgresql-18-jit", "postgresql-plpython3-18", "postgresql-18-pgvector", "pgbackrest"),
     *("patroni", "python3-etcd", "etcd-server", "slapd", "libpmem1", "sudo", "apt-utils"),
+    "systemd",
 ]
 
 
@@ -67,6 +69,14 @@ def machine(dropin, work):
         root("pg_dropcluster", "18", "main")
         root("pg_createcluster", "18", "main", "--", "--no-sync")
         yield Machine(root.pid)
+
+
+@pytest.fixture
+def booted(machine):
+    """The same machine under systemd, where packages start and stop their services."""
+    machine("rm", "/usr/sbin/policy-rc.d")
+    with systemd.boot(machine) as pid:
+        yield Machine(pid)
 
 
 @pytest.fixture
@@ -228,7 +238,7 @@ def test_installation_on_an_older_postgresql_changes_nothing(machine):
 
     said = machine.refusal("sh", "-c", "dpkg --install /walspeed/build/deb/*.deb")
 
-    assert f"is for postgresql-18 {version}, but {version}~1 is installed" in said
+    assert f"conflicts with postgresql-18 (<< {version})" in said
     assert (machine("cksum", SERVER), machine("dpkg-divert", "--list", NAME)) == (stock, "")
 
 
@@ -246,7 +256,7 @@ OFFER_UPDATE = r"""
 cd /updates
 for package in postgresql-18_*.deb /walspeed/build/deb/*.deb; do
     dpkg-deb --raw-extract "$package" files
-    sed -i -E "/^(Version|Conflicts):/ s/$1/$2/; s/(postgresql-18 \(= )$1/\1$2/" \
+    sed -i -E "/^(Version|Conflicts):/ s/$1/$2/g; s/(postgresql-18 \(= )$1/\1$2/" \
         files/DEBIAN/control
     find files -name warn-if-held -exec sed -i -E "s/$1/$2/" {} +
     dpkg-deb -Znone --build files "new-${package##*/}"
@@ -260,36 +270,91 @@ echo 'deb [trusted=yes] file:/updates ./' >/etc/apt/sources.list
 """
 
 
-def test_an_update_of_debians_waits_aloud_for_a_walspeed_that_fits(switched):
-    old = switched.version_of("postgresql-18")
+def switch_and_offer_update(machine):
+    """Returns the installed version of postgresql-18, and the one on offer."""
+    machine.cluster("start")
+    machine.follow("Switching on")
+    old = machine.version_of("postgresql-18")
     new = f"{old}.1"
-    switched.online("apt-get", "update")
-    switched.online(
-        "sh", "-c", f"mkdir /updates; cd /updates; apt-get download postgresql-18={old}"
-    )
-    switched("bash", "-euc", OFFER_UPDATE, "bash", re.escape(old), new)
+    machine.online("apt-get", "update")
+    download = f"mkdir /updates; cd /updates; apt-get download postgresql-18={old}"
+    machine.online("sh", "-c", download)
+    machine("bash", "-euc", OFFER_UPDATE, "bash", re.escape(old), new)
+    return old, new
+
+
+def test_an_update_of_debians_waits_aloud_for_a_walspeed_that_fits(booted):
+    old, new = switch_and_offer_update(booted)
+    # Like Patroni's, this server is not one that Debian's package stops for an update.
+    booted.cluster("stop")
+    booted.cluster("start", "--skip-systemctl-redirect")
 
     warning = f"WARNING: postgresql-18 {new} may fix security holes, and is held back"
-    switched.write("/usr/bin/logger", '#!/bin/sh\necho "$*" >>/tmp/logged\n')
-    assert warning in switched.shell("apt-get update 2>&1")
-    logged = switched("cat", "/tmp/logged")
+    booted.write("/usr/bin/logger", '#!/bin/sh\necho "$*" >>/tmp/logged\n')
+    assert warning in booted.shell("apt-get update 2>&1")
+    logged = booted("cat", "/tmp/logged")
     assert "--tag walspeed" in logged and warning.removeprefix("WARNING: ") in logged
-    assert "kept back" in switched("apt-get", "upgrade")
+    assert "kept back" in booted("apt-get", "upgrade")
     for attempt, refusal in (
         ("dpkg --install /updates/repository/*.deb", "conflicts with postgresql-18"),
         ("apt-get install postgresql-18", "is serving"),
         ("apt-get install /next/build/deb/*.deb", "is serving"),
     ):
-        assert refusal in switched.refusal("sh", "-c", attempt)
-        assert switched.version_of("postgresql-18") == old and switched.serves_walspeed()
+        assert refusal in booted.refusal("sh", "-c", attempt)
+        assert booted.version_of("postgresql-18") == old and booted.serves_walspeed()
 
-    switched.shell("cd /next\n" + manual.example("debian", "Updates"))
-    assert switched.version_of("postgresql-18") == new and switched.serves_walspeed()
-    assert "WARNING" not in switched.shell("apt-get update 2>&1")
+    booted.cluster("stop")
+    for mismatch in ("/next/build/deb/*.deb", "/updates/repository/*.deb"):
+        assert "conflicts with" in booted.refusal("sh", "-c", f"dpkg --install {mismatch}")
+    booted.cluster("start")
 
-    switched.follow("Going back")
-    assert not switched.serves_walspeed()
-    assert "/usr/lib/postgresql" not in switched("dpkg", "--verify", "postgresql-18")
+    booted.shell("cd /next\n" + manual.example("debian", "Updates"))
+    assert booted.version_of("postgresql-18") == new and booted.serves_walspeed()
+    assert "WARNING" not in booted.shell("apt-get update 2>&1")
+
+    downgrade = "dpkg --install /updates/postgresql-18_*.deb"
+    assert f"conflicts with postgresql-18 (<< {new})" in booted.refusal("sh", "-c", downgrade)
+    booted.cluster("restart")
+    assert booted.version_of("postgresql-18") == new and booted.serves_walspeed()
+
+    booted.follow("Going back")
+    assert not booted.serves_walspeed()
+    assert "/usr/lib/postgresql" not in booted("dpkg", "--verify", "postgresql-18")
+
+
+def test_an_update_of_both_restarts_a_cluster_of_systemds_once_and_as_walspeed(booted):
+    booted.configure(**{"walspeed.ring_directory": "../rings", "walspeed.ring_size": "16MB"})
+    _, new = switch_and_offer_update(booted)
+    booted.sql("CREATE TABLE kept AS SELECT 42")
+    booted.shell(f": >{LOG}")
+
+    booted.shell("apt-get update; apt-get install /next/build/deb/*.deb")
+
+    wait_until(lambda: booted.answers("SELECT true"), "it answers")
+    assert (booted.version_of("postgresql-18"), booted.sql("TABLE kept")) == (new, "42")
+    log = booted("cat", LOG)
+    assert log.count("starting PostgreSQL") == log.count("walspeed: version") == 1
+
+
+def test_systemd_switches_with_a_restart_and_its_stop_drains_a_ring(booted):
+    unit = "postgresql@18-main"
+    booted.configure(**{"walspeed.ring_directory": "../rings", "walspeed.ring_size": "16MB"})
+    booted("systemctl", "start", unit)
+    booted.shell("apt-get install /walspeed/build/deb/*.deb")
+    assert not booted.serves_walspeed()
+
+    booted("systemctl", "restart", unit)
+
+    assert booted.sql("CREATE EXTENSION walspeed; SELECT engine FROM pg_stat_walspeed") == "ring"
+    postmaster = booted("head", "-1", f"{DATA}/postmaster.pid")
+    assert booted("systemctl", "show", "--value", "--property=MainPID", unit) == postmaster
+    booted.sql("CREATE TABLE kept AS SELECT 42")
+    booted("systemctl", "stop", unit)
+    assert "state: clear" in booted.postgres("pg_walspeed", "status", "-D", DATA)
+
+    booted("apt-get", "remove", NAME)
+    booted("systemctl", "start", unit)
+    assert (booted.serves_walspeed(), booted.sql("TABLE kept")) == (False, "42")
 
 
 def test_the_server_runs_in_the_foreground(switched):
@@ -384,7 +449,7 @@ def test_pgbackrest_restores_to_a_point_in_time_under_either_server(switched, en
         settings |= {"walspeed.ring_directory": "../rings", "walspeed.ring_size": "16MB"}
     switched.configure(**settings)
     switched.cluster("restart")
-    assert f"walspeed: engine {engine}" in switched.shell("cat /var/log/postgresql/*18-main.log")
+    assert f"walspeed: engine {engine}" in switched("cat", LOG)
     pgbackrest("stanza-create")
     switched.postgres("pgbench", "--initialize")
     pgbackrest("backup")
