@@ -59,6 +59,13 @@ def kept(name):
     return directory.resolve()
 
 
+def compiler_cache():
+    """For the roots and the images, which compile the same server in different locales."""
+    directory = kept("ccache")
+    (directory / "ccache.conf").write_text("sloppiness = locale\n")
+    return directory
+
+
 @contextmanager
 def alone(name):
     with (kept("locks") / name).open("w") as lock:
@@ -136,7 +143,7 @@ class Root:
 def enter(system, scratch, mounts=()):
     """Yields a Root. Its changes, processes and mounts end with the block, except in `mounts`."""
     scratch.mkdir()
-    pairs = [os.fspath(path) for pair in [(kept("ccache"), "/ccache"), *mounts] for path in pair]
+    pairs = [os.fspath(path) for pair in [(compiler_cache(), "/ccache"), *mounts] for path in pair]
     command = [*sandbox.UNSHARE, "bash", "-euc", SET_UP, "bash", system, scratch, *pairs]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"ready\n"
