@@ -26,6 +26,21 @@ STOCK = "localhost/postgres:18"
 ADDRESS = "192.0.2.1"  # on the loopback of the test's own network, where a password is asked for
 
 
+def build(buildah, base, image, *options):
+    builder = [*buildah, "build", "--network=host", "--pull-never", *options]
+    builder += [f"--volume={roots.compiler_cache()}:/root/.ccache"]
+    variables = {"BASE": base, "IMAGE": image, "IMAGE_BUILDER": " ".join(builder)}
+    assert make(f"--directory={ROOT}", "image", **variables) == image
+
+
+def derive(buildah, base, *options):
+    """An image that differs from `base` by those options of "buildah config"."""
+    container = run(*buildah, "from", "--pull-never", base)
+    run(*buildah, "config", *options, container)
+    run(*buildah, "commit", "--rm", container, "localhost/derived")
+    return "localhost/derived"
+
+
 @pytest.fixture(scope="module")
 def buildah():
     """The command for a store with both images. STOCK stands in for the official one."""
@@ -38,16 +53,11 @@ def buildah():
         command += [f"--root={work}/store", f"--runroot={work}/run"]
         empty = run(*command, "from", "scratch")
         run(*command, "add", empty, system, "/")
+        run(*command, "config", '--cmd=["bash"]', empty)
         run(*command, "commit", "--rm", empty, "localhost/debian")
 
-        builder = [*command, "build", "--network=host", "--pull-never"]
-        builder += [f"--volume={roots.kept('ccache')}:/root/.cache/ccache"]
-        for base, image, options in (
-            ("localhost/debian", STOCK, ["--target=stock"]),
-            (STOCK, IMAGE, []),
-        ):
-            variables = {"BASE": base, "IMAGE": image, "IMAGE_BUILDER": " ".join(builder + options)}
-            assert make(f"--directory={ROOT}", "image", **variables) == image
+        build(command, "localhost/debian", STOCK, "--target=stock")
+        build(command, STOCK, IMAGE)
         yield command
 
 
@@ -234,8 +244,12 @@ def test_a_volume_of_stocks_goes_to_walspeed_and_comes_back_after_a_kill(host):
     version = "SELECT current_setting('walspeed.version', true)"
     with host.server(STOCK, POSTGRES_PASSWORD="secret"):
         assert host.sql(version, login) == ""
-        host.sql("CREATE TABLE kept AS SELECT 1", login)
+        # The WAL writer flushes this commit, and keeps the segment open for drain to notice.
+        host.sql("SET synchronous_commit = off; CREATE TABLE kept AS SELECT 1", login)
+        written = "SELECT sum(writes) > 0 FROM pg_stat_io WHERE backend_type = 'walwriter'"
+        wait_until(lambda: host.sql(written, login) == "t", "the WAL writer has written")
         follow("Switching on")
+        assert "a server is running" in host.refusal("gosu", "postgres", "pg_walspeed", "drain")
 
     ring = ["-c", "walspeed.ring_directory=/var/lib/postgresql/rings", "-cwalspeed.ring_size=16MB"]
     with host.server(IMAGE, *ring, stop=signal.SIGKILL):
@@ -245,3 +259,24 @@ def test_a_volume_of_stocks_goes_to_walspeed_and_comes_back_after_a_kill(host):
     assert "Drained ring" in follow("Going back")
     with host.server(STOCK):
         assert (host.sql(version, login), host.sql("TABLE kept", login)) == ("", "1\n2")
+
+
+def test_a_base_keeps_its_user_entry_point_command_and_stop_signal(host):
+    own = ["--user=26:26", '--entrypoint=["env", "PGPORT=5440", "docker-entrypoint.sh"]']
+    own += ['--cmd=["postgres", "-c", "work_mem=9MB"]', "--stop-signal=SIGTERM"]
+    base, image = derive(host.buildah, STOCK, *own), "localhost/own"
+
+    build(host.buildah, base, image)
+
+    assert host.config(image) == host.config(base)
+    with host.server(image, POSTGRES_HOST_AUTH_METHOD="trust"):
+        assert host.sql("SHOW work_mem", "user=postgres port=5440") == "9MB"
+    log = host.log.read_text()
+    assert "walspeed: engine disk" in log and "smart shutdown" in log
+    assert host.data.stat().st_uid == 26
+
+
+@pytest.mark.parametrize("own", ["--user=26", '--entrypoint=["tini"]', '--cmd=["/serve"]'])
+def test_a_base_with_any_of_those_is_given_nothing_but_must_have_postgresql(buildah, own):
+    with pytest.raises(AssertionError, match="of its own, but lacks Debian's postgresql-18"):
+        build(buildah, derive(buildah, "localhost/debian", own), "localhost/refused")
