@@ -43,6 +43,7 @@ REPLAY = {
     "replay/writes": UNDER_REPLAY,
     "replay/reads": UNDER_REPLAY | {"replay/writes"},
     "replay/records": UNDER_REPLAY | {"replay/writes", "replay/reads"},
+    "replay/restart": UNDER_REPLAY | {"replay/writes"},
     "replay/redo": UNDER_REPLAY | {"replay/writes", "replay/reads"},
 }
 # The rest of replay/ is on top of those.

@@ -33,6 +33,9 @@ extern bool walspeed_replay_enabled;
 /* replay/state.c: that is on, and this process applies records. */
 extern bool walspeed_applying_records;
 
+/* replay/state.c: and it chains those that change pages, instead of applying them. */
+extern bool walspeed_analysing;
+
 /* walspeed.c */
 extern void walspeed_init(void);
 extern Size walspeed_shmem_size(void);
@@ -173,6 +176,33 @@ extern XLogRecord *walspeed_window_next(XLogReaderState *reader, char **errmsg);
 extern bool walspeed_window_may_open_segment(const XLogReaderState *reader);
 extern void walspeed_window_reset(XLogReaderState *reader);
 extern void walspeed_window_report(void);
+
+/* replay/restart/analysis.c */
+extern bool walspeed_analyse(XLogReaderState *record);
+
+/* replay/restart/rebuild.c: this process is applying a chain to a private page. */
+extern bool walspeed_rebuilding;
+extern Buffer walspeed_rebuild_buffer(const RelFileLocator *file, ForkNumber fork,
+									  BlockNumber block, ReadBufferMode mode);
+extern Buffer walspeed_rebuild_map_buffer(const RelFileLocator *file, BlockNumber block);
+extern void walspeed_rebuild_free_space(const RelFileLocator *file, BlockNumber block, Size space);
+
+/* replay/restart/pending.c */
+extern bool walspeed_pending_read(BufferDesc *buffer, SMgrRelation file);
+extern bool walspeed_free_space_has_no_page(const RelFileLocator *locator, BlockNumber block);
+extern void walspeed_pending_drop_tails(SMgrRelation file, const ForkNumber *forks, int nforks,
+										const BlockNumber *firsts);
+extern void walspeed_pending_drop_relations(SMgrRelation *files, int count);
+extern void walspeed_pending_drop_database(Oid database);
+extern void walspeed_pending_flush_relation(Relation relation);
+
+/* replay/restart/catch_up.c */
+extern void walspeed_catch_up_before_requests(void);
+extern void walspeed_catch_up_before_checkpoint(void);
+
+/* replay/restart/opening.c */
+extern bool walspeed_open_early(TimeLineID tli);
+extern void walspeed_opened(void);
 
 /* pool/lookup.c */
 extern void walspeed_buffer_mapped(const BufferTag *tag);

@@ -43,6 +43,10 @@
 #include "walspeed/pool/lookup.h"
 #include "walspeed/replay/records/decoder.h"
 #include "walspeed/replay/replay.h"
+#include "walspeed/replay/restart/catch_up.h"
+#include "walspeed/replay/restart/chains.h"
+#include "walspeed/replay/restart/mode.h"
+#include "walspeed/replay/restart/restart.h"
 #include "walspeed/replay/state.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/replay/writes/cleaner.h"
@@ -68,6 +72,9 @@ static const WalspeedShmem *const shmem[] = {
 	&walspeed_stale_files_shmem,
 	&walspeed_data_sync_shmem,
 	&walspeed_decoder_shmem,
+	&walspeed_restart_mode_shmem,
+	&walspeed_chains_shmem,
+	&walspeed_catch_up_shmem,
 	NULL
 };
 
@@ -96,6 +103,15 @@ static const WalspeedRole roles[WALSPEED_NUM_ROLES] = {
 		.count = walspeed_replay_helpers_of_a_kind,
 		.begin = walspeed_cleaner_begin,
 		.work = walspeed_cleaner_work,
+	},
+	[WALSPEED_REBUILDER] = {
+		.name = "walspeed rebuilder",
+		.wait_event = "WalspeedRebuilderMain",
+		.on_demand = true,
+		.opens_relations = true,
+		.count = walspeed_rebuilder_count,
+		.begin = walspeed_rebuilder_begin,
+		.work = walspeed_rebuilder_work,
 	},
 };
 
@@ -142,6 +158,7 @@ walspeed_startup(const ControlFileData *control)
 	walspeed_pmem_sim_reset();
 	walspeed_ring_recover(control);
 	walspeed_scrub_startup(control);
+	walspeed_restart_startup(control);
 	if (walspeed_engine && walspeed_engine->startup)
 		walspeed_engine->startup();
 	walspeed_choice_announce();

@@ -56,6 +56,15 @@ static const struct config_enum_entry fault_options[] = {
 	{"no_read_barrier", WALSPEED_FAULT_NO_READ_BARRIER, false},
 	{"hints_lost", WALSPEED_FAULT_HINTS_LOST, false},
 	{"read_overwritten", WALSPEED_FAULT_READ_OVERWRITTEN, false},
+	{"no_map_chain", WALSPEED_FAULT_NO_MAP_CHAIN, false},
+	{"no_cancelling", WALSPEED_FAULT_NO_CANCELLING, false},
+	{"no_catch_up_lock", WALSPEED_FAULT_NO_CATCH_UP_LOCK, false},
+	{"no_settling", WALSPEED_FAULT_NO_SETTLING, false},
+	{"no_checkpoint_wait", WALSPEED_FAULT_NO_CHECKPOINT_WAIT, false},
+	{"no_rebuild_for_copy", WALSPEED_FAULT_NO_REBUILD_FOR_COPY, false},
+	{"no_trim_sync", WALSPEED_FAULT_NO_TRIM_SYNC, false},
+	{"no_standby_snapshot", WALSPEED_FAULT_NO_STANDBY_SNAPSHOT, false},
+	{"pending_at_restartpoint", WALSPEED_FAULT_PENDING_AT_RESTARTPOINT, false},
 	{NULL, 0, false}
 };
 #endif

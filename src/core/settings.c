@@ -10,6 +10,7 @@
 #include <limits.h>
 
 #include "lib/stringinfo.h"
+#include "miscadmin.h"
 #include "nodes/pg_list.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
@@ -36,6 +37,9 @@ bool		walspeed_pmem_emulation = false;
 bool		walspeed_replay_enabled = true;
 int			walspeed_replay_reads = WALSPEED_REPLAY_READS_AUTO;
 int			walspeed_restore_ahead = 0;
+int			walspeed_restart_setting = WALSPEED_RESTART_INSTANT;
+int			walspeed_restart_workers = -1;
+int			walspeed_restart_memory_kb = -1;
 
 static char *version;
 
@@ -52,6 +56,13 @@ static const struct config_enum_entry replay_reads_options[] = {
 	{"auto", WALSPEED_REPLAY_READS_AUTO, false},
 	{"hint", WALSPEED_REPLAY_READS_HINT, false},
 	{"async", WALSPEED_REPLAY_READS_ASYNC, false},
+	{NULL, 0, false}
+};
+
+static const struct config_enum_entry restart_options[] = {
+	[WALSPEED_RESTART_SERIAL] = {"serial", WALSPEED_RESTART_SERIAL, false},
+	[WALSPEED_RESTART_PARALLEL] = {"parallel", WALSPEED_RESTART_PARALLEL, false},
+	[WALSPEED_RESTART_INSTANT] = {"instant", WALSPEED_RESTART_INSTANT, false},
 	{NULL, 0, false}
 };
 
@@ -138,6 +149,13 @@ check_given_setting(const GivenSetting *setting, int elevel)
 				setting->place ? errcontext("%s", setting->place) : 0);
 }
 
+static bool
+check_restart_memory(int *kilobytes, void **extra, GucSource source)
+{
+	GUC_check_errdetail("It must be -1, or at least %dkB.", WALSPEED_MIN_RESTART_MEMORY_KB);
+	return *kilobytes == -1 || *kilobytes >= WALSPEED_MIN_RESTART_MEMORY_KB;
+}
+
 void
 walspeed_settings_define(int elevel)
 {
@@ -197,6 +215,24 @@ walspeed_settings_define(int elevel)
 							&walspeed_restore_ahead,
 							0, 0, WALSPEED_MAX_RESTORE_AHEAD,
 							PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomEnumVariable("walspeed.restart",
+							 "Selects how the server recovers from a crash.",
+							 "With \"instant\", it opens before its pages are rebuilt; with \"parallel\" or \"serial\", it does not.",
+							 &walspeed_restart_setting,
+							 WALSPEED_RESTART_INSTANT, restart_options,
+							 PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("walspeed.restart_workers",
+							"Sets the number of processes that rebuild pages after a crash.",
+							"It may be up to " CppAsString2(WALSPEED_MAX_RESTART_WORKERS) ", and -1 follows the number of processors.",
+							&walspeed_restart_workers,
+							-1, -1, WALSPEED_MAX_RESTART_WORKERS,
+							PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("walspeed.restart_memory",
+							"Sets the most memory that the index of WAL may take after a crash.",
+							"It may be from 128kB to 64GB, and -1 follows \"shared_buffers\".",
+							&walspeed_restart_memory_kb,
+							-1, -1, WALSPEED_MAX_RESTART_MEMORY_KB,
+							PGC_POSTMASTER, GUC_UNIT_KB, check_restart_memory, NULL, NULL);
 	DefineCustomStringVariable("walspeed.version",
 							   "Shows the version of walspeed.",
 							   "It cannot be set.",
@@ -211,6 +247,24 @@ walspeed_settings_define(int elevel)
 
 	for (int i = 0; i < WALSPEED_NUM_TUNABLES; i++)
 		tunables[i] = find_option(tunable_names[i], false, false, FATAL);
+}
+
+const char *
+walspeed_restart_name(WalspeedRestart mode)
+{
+	return restart_options[mode].name;
+}
+
+bool
+walspeed_restart_is_wanted(void)
+{
+	return IsPostmasterEnvironment && walspeed_replay_enabled && walspeed_restart_setting != WALSPEED_RESTART_SERIAL;
+}
+
+bool
+walspeed_restart_is_set(void)
+{
+	return find_option("walspeed.restart", false, false, FATAL)->source != PGC_S_DEFAULT;
 }
 
 const char *

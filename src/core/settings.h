@@ -24,6 +24,14 @@ typedef enum WalspeedReplayReads
 	WALSPEED_REPLAY_READS_ASYNC,
 } WalspeedReplayReads;
 
+/* In rising order of how early the server opens. */
+typedef enum WalspeedRestart
+{
+	WALSPEED_RESTART_SERIAL,
+	WALSPEED_RESTART_PARALLEL,
+	WALSPEED_RESTART_INSTANT,
+} WalspeedRestart;
+
 /* PostgreSQL's settings that walspeed tunes unless the operator has set them. */
 typedef enum WalspeedTunable
 {
@@ -40,6 +48,9 @@ typedef enum WalspeedTunable
 } WalspeedTunable;
 
 #define WALSPEED_MAX_RESTORE_AHEAD 64
+#define WALSPEED_MAX_RESTART_WORKERS 16
+#define WALSPEED_MIN_RESTART_MEMORY_KB 128
+#define WALSPEED_MAX_RESTART_MEMORY_KB (64 * 1024 * 1024)
 
 /* docs/settings.md describes these. */
 extern int	walspeed_engine_setting;
@@ -51,9 +62,18 @@ extern bool walspeed_pmem_emulation;
 extern bool walspeed_replay_enabled;
 extern int	walspeed_replay_reads;
 extern int	walspeed_restore_ahead;
+extern int	walspeed_restart_setting;
+extern int	walspeed_restart_workers;	/* -1 is automatic */
+extern int	walspeed_restart_memory_kb; /* likewise */
 
 /* Called once, as the server starts. A bad walspeed.* setting is reported at "elevel". */
 extern void walspeed_settings_define(int elevel);
+
+extern const char *walspeed_restart_name(WalspeedRestart mode);
+
+/* Might this server recover page by page? Has the operator chosen the mode? */
+extern bool walspeed_restart_is_wanted(void);
+extern bool walspeed_restart_is_set(void);
 
 extern const char *walspeed_tunable_name(WalspeedTunable tunable);
 

@@ -36,6 +36,7 @@ typedef struct Area
 {
 	char	   *start;
 	Size		size;
+	int			fd;				/* of a sparse area, or -1 */
 } Area;
 
 /* The postmaster maps these, and other processes inherit them. */
@@ -138,13 +139,32 @@ void
 walspeed_shmem_unmap(void)
 {
 	for (; num_areas > 0; num_areas--)
-		munmap(areas[num_areas - 1].start, areas[num_areas - 1].size);
+	{
+		const Area *area = &areas[num_areas - 1];
+
+		munmap(area->start, area->size);
+		if (area->fd >= 0)
+			close(area->fd);
+	}
 }
 
 static void
 unmap_at_exit(int code, Datum arg)
 {
 	walspeed_shmem_unmap();
+}
+
+static void
+remember_area(char *start, Size size, int fd)
+{
+	if (num_areas == MAX_AREAS)
+		elog(FATAL, "too many areas of shared memory");
+	if (num_areas == 0)
+		on_shmem_exit(unmap_at_exit, 0);
+	areas[num_areas++] = (Area)
+	{
+		start, size, fd
+	};
 }
 
 void *
@@ -157,17 +177,37 @@ walspeed_shmem_map(const char *name, Size size)
 				errcode(ERRCODE_OUT_OF_MEMORY),
 				errmsg("could not map %zu bytes of shared memory for \"%s\": %m", size, name),
 				errhint("Free some memory, or reduce \"shared_buffers\"."));
-	if (num_areas == MAX_AREAS)
-		elog(FATAL, "too many areas of shared memory");
-	if (num_areas == 0)
-		on_shmem_exit(unmap_at_exit, 0);
-	areas[num_areas].start = start;
-	areas[num_areas++].size = size;
+	remember_area(start, size, -1);
 
 	/* Transparent huge pages spare the TLB as the reserved ones would have. */
 	if (huge_pages_status == HUGE_PAGES_ON && walspeed_shmem_may_collapse())
 		for (Size done = 0; done + WALSPEED_HUGE_PAGE <= size; done += WALSPEED_HUGE_PAGE)
 			if (!walspeed_shmem_collapse(start + done))
 				break;
+	return start;
+}
+
+/* Anonymous memory would count in full where the kernel does not overcommit. */
+void *
+walspeed_shmem_map_sparse(const char *name, Size size, int *fd)
+{
+	char	   *start = MAP_FAILED;
+
+	*fd = memfd_create(name, MFD_CLOEXEC);
+	if (*fd >= 0 && ftruncate(*fd, size) == 0)
+		start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
+	if (start == MAP_FAILED)
+	{
+		ereport(LOG,
+				errcode(ERRCODE_OUT_OF_MEMORY),
+				errmsg("could not map %zu bytes of shared memory for \"%s\": %m", size, name));
+		if (*fd >= 0)
+			close(*fd);
+		return NULL;
+	}
+
+	/* A core dump would allocate all of it. */
+	(void) madvise(start, size, MADV_DONTDUMP);
+	remember_area(start, size, *fd);
 	return start;
 }

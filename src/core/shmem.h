@@ -44,6 +44,13 @@ extern void walspeed_shmem_create(const WalspeedShmem *const *list);
  */
 extern void *walspeed_shmem_map(const char *name, Size size);
 
+/*
+ * Likewise, but the area takes no memory, and none is promised for it. Its user
+ * must allocate each part in the file "*fd" before it touches that part, and can
+ * give parts back there. On failure, this logs why and returns NULL.
+ */
+extern void *walspeed_shmem_map_sparse(const char *name, Size size, int *fd);
+
 /* Whether shared memory may be made of transparent huge pages. */
 extern bool walspeed_shmem_may_collapse(void);
 

@@ -38,6 +38,8 @@
 #include "walspeed/core/stats.h"
 #include "walspeed/extension/in_force.h"
 #include "walspeed/os/clock.h"
+#include "walspeed/replay/restart/chains.h"
+#include "walspeed/replay/restart/restart.h"
 #include "walspeed/replay/state.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/skip/skip.h"
@@ -47,6 +49,7 @@ PG_MODULE_MAGIC_EXT(.name = "walspeed",.version = PG_VERSION);
 PG_FUNCTION_INFO_V1(pg_stat_get_walspeed);
 PG_FUNCTION_INFO_V1(pg_stat_get_walspeed_1_1);
 PG_FUNCTION_INFO_V1(pg_stat_get_walspeed_replay);
+PG_FUNCTION_INFO_V1(pg_stat_get_walspeed_replay_1_1);
 PG_FUNCTION_INFO_V1(pg_stat_reset_walspeed);
 PG_FUNCTION_INFO_V1(pg_stat_reset_walspeed_replay);
 
@@ -218,13 +221,12 @@ pg_stat_get_walspeed(PG_FUNCTION_ARGS)
 }
 
 /*
- * The columns that version 1.1 added, for whoever may read the others. The
- * update script says why the privilege is checked here.
+ * The columns that version 1.1 added are for whoever may call the function that
+ * has the others. The update script says why the privilege is checked here.
  */
-Datum
-pg_stat_get_walspeed_1_1(PG_FUNCTION_ARGS)
+static void
+require_right_to_call(FunctionCallInfo fcinfo, const char *name)
 {
-	const char *name = "pg_stat_get_walspeed";
 	Oid			function = GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
 										   PointerGetDatum(buildoidvector(NULL, 0)),
 										   ObjectIdGetDatum(get_func_namespace(fcinfo->flinfo->fn_oid)));
@@ -232,7 +234,30 @@ pg_stat_get_walspeed_1_1(PG_FUNCTION_ARGS)
 
 	if (result != ACLCHECK_OK)
 		aclcheck_error(result, OBJECT_FUNCTION, name);
+}
+
+Datum
+pg_stat_get_walspeed_1_1(PG_FUNCTION_ARGS)
+{
+	require_right_to_call(fcinfo, "pg_stat_get_walspeed");
 	return pg_stat_get_walspeed(fcinfo);
+}
+
+static void
+set_restart(Row *row, const WalspeedReplayStats *stats)
+{
+	double		seconds;
+
+	set_column(row, "pages_pending", INT8OID, Int64GetDatum(walspeed_pages_pending()));
+	set_column(row, "index_bytes", INT8OID, Int64GetDatum(pg_atomic_read_u64(&walspeed_chains->bytes)));
+	if (stats->restart_reason == NULL)
+		return;
+	set_message(row, "restart", walspeed_restart_name(stats->restart));
+	set_message(row, "restart_reason", stats->restart_reason);
+	if (stats->caught_up_at != 0)
+		set_column(row, "caught_up_at", TIMESTAMPTZOID, TimestampTzGetDatum(stats->caught_up_at));
+	if (SPI_fnumber(row->columns, "seconds_left") > 0 && walspeed_restart_seconds_left(&seconds))
+		set_column(row, "seconds_left", FLOAT8OID, Float8GetDatum(seconds));
 }
 
 Datum
@@ -241,7 +266,8 @@ pg_stat_get_walspeed_replay(PG_FUNCTION_ARGS)
 	Row			row = null_row(fcinfo);
 	WalspeedReplayStats *stats = walspeed_replay_stats;
 	WalspeedReading reading;
-	int			helpers = walspeed_helpers_running(WALSPEED_DECODER) + walspeed_helpers_running(WALSPEED_CLEANER);
+	int			helpers = walspeed_helpers_running(WALSPEED_DECODER) + walspeed_helpers_running(WALSPEED_CLEANER) +
+		walspeed_helpers_running(WALSPEED_REBUILDER);
 
 	set_column(&row, "replay", BOOLOID, BoolGetDatum(walspeed_replay_enabled));
 	set_column(&row, "active", BOOLOID, BoolGetDatum(walspeed_server_is_replaying()));
@@ -249,11 +275,19 @@ pg_stat_get_walspeed_replay(PG_FUNCTION_ARGS)
 	set_column(&row, "depth", INT4OID, Int32GetDatum(stats->depth));
 	set_column(&row, "depth_limit", INT4OID, Int32GetDatum(stats->depth_limit));
 	set_column(&row, "helpers", INT4OID, Int32GetDatum(helpers));
+	set_restart(&row, stats);
 
 	walspeed_report_read(&stats->report, &reading);
 	set_reading(&row, &reading, walspeed_replay_counter_names, WALSPEED_NUM_REPLAY_COUNTERS);
 
 	PG_RETURN_DATUM(row_datum(&row));
+}
+
+Datum
+pg_stat_get_walspeed_replay_1_1(PG_FUNCTION_ARGS)
+{
+	require_right_to_call(fcinfo, "pg_stat_get_walspeed_replay");
+	return pg_stat_get_walspeed_replay(fcinfo);
 }
 
 Datum

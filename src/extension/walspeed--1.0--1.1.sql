@@ -27,6 +27,25 @@ LANGUAGE C VOLATILE PARALLEL RESTRICTED;
 CREATE OR REPLACE VIEW pg_stat_walspeed AS
     SELECT * FROM pg_stat_get_walspeed(), pg_stat_get_walspeed_1_1();
 
+-- Likewise for those who may execute pg_stat_get_walspeed_replay().
+CREATE FUNCTION pg_stat_get_walspeed_replay_1_1(
+    OUT restart text,
+    OUT restart_reason text,
+    OUT pages_pending bigint,
+    OUT pages_rebuilt bigint,
+    OUT pages_rebuilt_on_demand bigint,
+    OUT on_demand_time_us bigint,
+    OUT records_superseded bigint,
+    OUT rounds bigint,
+    OUT index_bytes bigint,
+    OUT caught_up_at timestamptz,
+    OUT seconds_left double precision)
+AS 'MODULE_PATHNAME'
+LANGUAGE C VOLATILE PARALLEL RESTRICTED;
+
+CREATE OR REPLACE VIEW pg_stat_walspeed_replay AS
+    SELECT * FROM pg_stat_get_walspeed_replay(), pg_stat_get_walspeed_replay_1_1();
+
 -- Qualified, or another role's function on bigint[] in this schema would be preferred.
 CREATE OR REPLACE VIEW pg_stat_walspeed_histogram AS
     SELECT h.histogram,

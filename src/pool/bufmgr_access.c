@@ -88,3 +88,9 @@ walspeed_bufmgr_pin_if_dirty(SMgrRelation smgr, ForkNumber fork, BlockNumber blo
 	LWLockRelease(partition);
 	return dirty;
 }
+
+BufferDesc *
+walspeed_bufmgr_pin(SMgrRelation smgr, ForkNumber fork, BlockNumber block, bool *valid)
+{
+	return BufferAlloc(smgr, RELPERSISTENCE_PERMANENT, fork, block, NULL, valid, IOCONTEXT_NORMAL);
+}

@@ -69,6 +69,12 @@ extern void walspeed_bufmgr_drop_range(SMgrRelation smgr, ForkNumber fork,
 extern BufferDesc *walspeed_bufmgr_pin_if_dirty(SMgrRelation smgr, ForkNumber fork, BlockNumber block);
 
 /*
+ * Pins the buffer of a permanent relation's block, and gives the block one if it
+ * has none. Nothing is read, so the buffer may not be valid.
+ */
+extern BufferDesc *walspeed_bufmgr_pin(SMgrRelation smgr, ForkNumber fork, BlockNumber block, bool *valid);
+
+/*
  * Pins the buffer if it still holds the page. This does not count as a use, which
  * would spare the very pages that the cleaner is evicting.
  */

@@ -16,15 +16,16 @@
  *	reads/		reads pages ahead of redo; start at reads.c
  *	writes/		keeps buffers free, and syncs files; start at cleaner.c
  *	archive/	restores segments ahead; start at fetch.c
+ *	restart/	after a crash, puts redo off page by page; start at restart.c
  *	state.c		whether replay is under way, and who takes part
  *	stats.c		the counters
  *
- * records/ and redo/ use reads/, which uses writes/. archive/ uses none of
- * them. Any file may use state.c and stats.c, and none uses this one.
+ * records/ and redo/ use reads/, which uses writes/, as restart/ does. archive/
+ * uses none of them. Any file may use state.c and stats.c, and none uses this one.
  *
- * Outside writes/, and unless a comment says otherwise, a function runs in the
- * startup process, and a static variable belongs to that process. It replays
- * only once, so most of them are never reset.
+ * Outside writes/ and restart/, and unless a comment says otherwise, a function
+ * runs in the startup process, and a static variable belongs to that process. It
+ * replays only once, so most of them are never reset.
  *
  *-------------------------------------------------------------------------
  */
@@ -46,6 +47,7 @@
 #include "walspeed/replay/records/decoder.h"
 #include "walspeed/replay/records/window.h"
 #include "walspeed/replay/replay.h"
+#include "walspeed/replay/restart/restart.h"
 #include "walspeed/replay/state.h"
 #include "walspeed/replay/writes/behind.h"
 #include "walspeed/replay/writes/cleaner.h"
@@ -136,6 +138,7 @@ walspeed_replay_begin(XLogRecPtr lsn)
 {
 	const char *helpers;
 
+	walspeed_restart_begin(lsn);
 	if (!walspeed_replay_enabled)
 	{
 		ereport(LOG, errmsg("walspeed: replay off: PostgreSQL's own, as walspeed.replay is off"));
@@ -176,8 +179,13 @@ checkpoint_follows(bool reached_target)
 void
 walspeed_replay_end(bool reached_target)
 {
+	bool		opens_early;
+
 	if (!walspeed_running_window)
 		return;
+
+	/* Pages may be rebuilt now, while the cleaner is still there to help. */
+	opens_early = walspeed_restart_end();
 
 	/*
 	 * The window can report only while it runs, and holds reads until it is
@@ -193,7 +201,7 @@ walspeed_replay_end(bool reached_target)
 	walspeed_reads_end();
 	walspeed_lookup_for_redo(false);
 	walspeed_guess_end();
-	if (checkpoint_follows(reached_target))
+	if (!opens_early && checkpoint_follows(reached_target))
 		walspeed_write_rest(walspeed_progress_finishing);
 	walspeed_progress_end();
 }

@@ -25,9 +25,10 @@ typedef struct ReplayState
 	pg_atomic_uint32 io_workers;	/* a request to the postmaster */
 } ReplayState;
 
-/* Each process has its own copy of these two. */
+/* Each process has its own copy of these. */
 bool		walspeed_running_window;
 bool		walspeed_applying_records;
+bool		walspeed_analysing;		/* restart/analysis.c sets this one */
 
 static ReplayState *state;
 

@@ -29,6 +29,11 @@ const char *const walspeed_replay_counter_names[WALSPEED_NUM_REPLAY_COUNTERS] = 
 	[WALSPEED_REPLAY_WRITTEN_BY_STARTUP] = "written_by_startup",
 	[WALSPEED_REPLAY_WRITTEN_AT_END] = "written_at_end",
 	[WALSPEED_REPLAY_SEGMENTS_FETCHED_AHEAD] = "segments_fetched_ahead",
+	[WALSPEED_REPLAY_PAGES_REBUILT] = "pages_rebuilt",
+	[WALSPEED_REPLAY_PAGES_REBUILT_ON_DEMAND] = "pages_rebuilt_on_demand",
+	[WALSPEED_REPLAY_ON_DEMAND_TIME_US] = "on_demand_time_us",
+	[WALSPEED_REPLAY_RECORDS_SUPERSEDED] = "records_superseded",
+	[WALSPEED_REPLAY_ROUNDS] = "rounds",
 };
 
 /* Returns the constant that the view shows for the method. */

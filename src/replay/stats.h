@@ -10,6 +10,7 @@
 
 #include "port/atomics.h"
 #include "walspeed/core/report.h"
+#include "walspeed/core/settings.h"
 #include "walspeed/core/shmem.h"
 
 /*
@@ -34,6 +35,11 @@ typedef enum WalspeedReplayCounter
 	WALSPEED_REPLAY_WRITTEN_BY_STARTUP,
 	WALSPEED_REPLAY_WRITTEN_AT_END,
 	WALSPEED_REPLAY_SEGMENTS_FETCHED_AHEAD,
+	WALSPEED_REPLAY_PAGES_REBUILT,
+	WALSPEED_REPLAY_PAGES_REBUILT_ON_DEMAND,
+	WALSPEED_REPLAY_ON_DEMAND_TIME_US,
+	WALSPEED_REPLAY_RECORDS_SUPERSEDED,
+	WALSPEED_REPLAY_ROUNDS,
 	WALSPEED_NUM_REPLAY_COUNTERS,
 } WalspeedReplayCounter;
 
@@ -56,6 +62,9 @@ typedef struct WalspeedReplayStats
 	WalspeedReadMethod read_method;
 	int			depth;
 	int			depth_limit;
+	WalspeedRestart restart;	/* the mode in force */
+	const char *restart_reason; /* NULL until recovery has begun */
+	TimestampTz caught_up_at;	/* set by the process that saw it, or 0 */
 	WalspeedReport report;
 } WalspeedReplayStats;
 

@@ -1,7 +1,10 @@
 /*-------------------------------------------------------------------------
  *
  * test_cpu.c
- *	  Reading the quota of processors, from made-up /proc and /sys.
+ *	  Reading the limits of processors and memory, from made-up /proc and /sys.
+ *
+ * Linked with src/os/cgroup.c
+ * Linked with src/os/memory.c
  *
  *-------------------------------------------------------------------------
  */
@@ -13,6 +16,7 @@
 
 #include "support.h"
 #include "walspeed/os/cpu.h"
+#include "walspeed/os/memory.h"
 
 #define OTHER_MOUNTS "25 1 8:1 / / rw,relatime shared:1 - ext4 /dev/sda1 rw\n"
 #define V2_MOUNT "30 25 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
@@ -137,6 +141,20 @@ test_nonsense_sets_no_limit(void **state)
 	assert_int_equal(quota_with("cg/cpu.max", "9223372036854775807 1"), INT_MAX);
 }
 
+static void
+test_the_limit_of_memory_in_either_version(void **state)
+{
+	place("0::/a/b\n", V2_MOUNT);
+	put("cg/a/b/memory.max", "max\n");
+	assert_int_equal(walspeed_memory_limit(root), PG_INT64_MAX);
+	put("cg/a/memory.max", "8589934592\n");
+	assert_int_equal(walspeed_memory_limit(root), INT64CONST(8589934592));
+
+	place("5:cpu:/c\n4:memory:/m\n", "31 25 0:27 / /v1 rw - cgroup cgroup rw,memory\n");
+	put("v1/m/memory.limit_in_bytes", "1048576\n");
+	assert_int_equal(walspeed_memory_limit(root), 1048576);
+}
+
 int
 main(void)
 {
@@ -146,6 +164,7 @@ main(void)
 		cmocka_unit_test_setup_teardown(test_version_1_with_only_our_group_mounted, make_root, remove_root),
 		cmocka_unit_test_setup_teardown(test_a_mount_of_other_groups_sets_no_limit, make_root, remove_root),
 		cmocka_unit_test_setup_teardown(test_nonsense_sets_no_limit, make_root, remove_root),
+		cmocka_unit_test_setup_teardown(test_the_limit_of_memory_in_either_version, make_root, remove_root),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

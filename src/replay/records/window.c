@@ -250,6 +250,16 @@ look_ahead(XLogReaderState *reader)
 	}
 }
 
+/* The analysis needs no pages, so records pass through without being examined. */
+static inline void
+admit_for_analysis(XLogReaderState *reader)
+{
+	Assert(examined == retired);
+	if (admitted == retired)
+		while (admitted - retired < BATCH && admit(reader))
+			continue;
+}
+
 /* The kernel has dropped pages that we hinted, so ask for them once more. */
 static pg_noinline void
 hint_again(void)
@@ -267,7 +277,7 @@ retire(XLogReaderState *reader)
 
 	Assert(applying && retired < admitted);
 
-	/* Outside redo, records are handed out without being examined. */
+	/* Outside redo, and in the analysis, records are handed out unexamined. */
 	if (retired < examined)
 		walspeed_reads_retire(slot);
 	else
@@ -354,7 +364,10 @@ walspeed_window_next(XLogReaderState *reader, char **errmsg)
 			tick(walspeed_now_ns(), reader->EndRecPtr);
 		if (unlikely(walspeed_depth.lost))
 			hint_again();
-		look_ahead(reader);
+		if (walspeed_analysing)
+			admit_for_analysis(reader);
+		else
+			look_ahead(reader);
 	}
 
 	if (admitted > retired)

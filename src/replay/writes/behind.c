@@ -201,7 +201,8 @@ walspeed_write_rest(void (*between_steps) (void))
 			walspeed_replay_count(WALSPEED_REPLAY_WRITTEN_AT_END,
 								  write_to_device(&pages[i], Min(count - i, REST_STEP), NULL));
 			ProcessStartupProcInterrupts();
-			between_steps();
+			if (between_steps != NULL)
+				between_steps();
 		}
 	}
 	pfree(pages);

@@ -1,0 +1,337 @@
+/*-------------------------------------------------------------------------
+ *
+ * rebuild.c
+ *	  Applies a chain to its page.
+ *
+ * PostgreSQL's own redo routines do the work. None of them carries bytes from one
+ * page to another, or looks at the state of a transaction. So a routine that is
+ * given the real page for one block, and scratch pages for the record's others,
+ * makes of that page what it would have in an ordinary recovery.
+ *
+ * The routines want buffers. We pass our pages off as local buffers, which nobody
+ * else can see and on which locks do nothing. For the length of a chain, our pool
+ * of those therefore replaces the session's. Meanwhile nothing else may run in
+ * this process: no interrupt, and no use of shared buffers.
+ *
+ * Each process has its own copy of the static variables.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/heapam_xlog.h"
+#include "access/xlog_internal.h"
+#include "access/xlogutils.h"
+#include "executor/instrument.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/ipc.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
+#include "walspeed/replay/restart/chain_reader.h"
+#include "walspeed/replay/restart/localbuf_access.h"
+#include "walspeed/replay/restart/rebuild.h"
+#include "walspeed/replay/restart/xlogrecovery_access.h"
+#include "walspeed/seams.h"
+
+/* Slot 0 has the page, and the others are scratch. No routine holds over five. */
+#define SLOTS 8
+#define TARGET 0
+
+/* What the caller had in force, and gets back whatever happens. */
+typedef struct Caller
+{
+	ResourceOwner owner;
+	MemoryContext context;
+	BufferUsage usage;
+	bool		in_recovery;
+} Caller;
+
+typedef struct Job
+{
+	WalspeedChain *chain;
+	const BufferTag *tag;
+	XLogReaderState *record;	/* the one being applied, if any */
+	bool		page_taken;		/* a routine has asked for the page */
+	uint32		skipped;		/* records that found it empty */
+	Caller		caller;
+} Job;
+
+bool		walspeed_rebuilding;
+
+static Job	job;
+static BufferDesc descriptors[SLOTS];
+static Block blocks[SLOTS];
+static int32 pins[SLOTS];
+static WalspeedLocalPool pool = {SLOTS, 0, descriptors, blocks, pins};
+
+/* The caller's owner would release our pins in the session's pool after an error. */
+static ResourceOwner owner;
+static MemoryContext context;
+
+static void
+prepare_process(void)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	char	   *scratch = palloc0((SLOTS - 1) * BLCKSZ);
+
+	for (int slot = 0; slot < SLOTS; slot++)
+	{
+		descriptors[slot].buf_id = -slot - 2;
+		pg_atomic_init_u32(&descriptors[slot].state, 0);
+		blocks[slot] = slot == TARGET ? NULL : scratch + (slot - 1) * BLCKSZ;
+	}
+
+	/* RmgrStartup() would also start extensions' managers, whose records are never chained. */
+	for (int id = 0; id <= RM_MAX_BUILTIN_ID && !AmStartupProcess(); id++)
+		if (RmgrTable[id].rm_startup != NULL)
+			RmgrTable[id].rm_startup();
+	context = AllocSetContextCreate(TopMemoryContext, "walspeed rebuild", ALLOCSET_DEFAULT_SIZES);
+	owner = ResourceOwnerCreate(NULL, "walspeed rebuild");
+	MemoryContextSwitchTo(caller);
+}
+
+/* ---- What the routines call ---- */
+
+static inline bool
+is_target(const RelFileLocator *file, ForkNumber fork, BlockNumber block)
+{
+	return block == job.tag->blockNum && fork == BufTagGetForkNum(job.tag) && BufTagMatchesRelFileLocator(job.tag, file);
+}
+
+static Buffer
+pin(int slot)
+{
+	ResourceOwnerEnlarge(owner);
+	(void) PinLocalBuffer(&descriptors[slot], false);
+	return BufferDescriptorGetBuffer(&descriptors[slot]);
+}
+
+/*
+ * The buffer has the right tag, since routines take block numbers from buffers.
+ * Its LSN makes the routine think that the record has been applied, unless it
+ * restores or initializes the page.
+ */
+static Buffer
+scratch_for(const RelFileLocator *file, ForkNumber fork, BlockNumber block)
+{
+	for (int slot = TARGET + 1; slot < SLOTS; slot++)
+		if (pins[slot] == 0)
+		{
+			InitBufferTag(&descriptors[slot].tag, file, fork, block);
+			PageSetLSN(blocks[slot], PG_UINT64_MAX);
+			return pin(slot);
+		}
+	elog(ERROR, "redo holds more than %d other pages at once", SLOTS - 1);
+}
+
+/* Stands in for XLogReadBufferExtended() while walspeed_rebuilding is set. */
+Buffer
+walspeed_rebuild_buffer(const RelFileLocator *file, ForkNumber fork, BlockNumber block, ReadBufferMode mode)
+{
+	if (!is_target(file, fork, block))
+		return scratch_for(file, fork, block);
+	job.page_taken = true;
+	if (mode == RBM_NORMAL && PageIsNew(blocks[TARGET]))
+	{
+		job.skipped++;
+		return InvalidBuffer;
+	}
+	return pin(TARGET);
+}
+
+/* Likewise for vm_readbuf(), by which some heap records reach a visibility map. */
+Buffer
+walspeed_rebuild_map_buffer(const RelFileLocator *file, BlockNumber block)
+{
+	Buffer		buffer = walspeed_rebuild_buffer(file, VISIBILITYMAP_FORKNUM, block, RBM_ZERO_ON_ERROR);
+
+	if (PageIsNew(BufferGetPage(buffer)))
+		PageInit(BufferGetPage(buffer), BLCKSZ, 0);
+	return buffer;
+}
+
+/*
+ * Likewise for XLogRecordPageWithFreeSpace(). The catch-up stores the last value
+ * later. What a routine says of a scratch page is false.
+ */
+void
+walspeed_rebuild_free_space(const RelFileLocator *file, BlockNumber block, Size space)
+{
+	if (is_target(file, MAIN_FORKNUM, block))
+		pg_atomic_write_u32(&job.chain->free_space, space);
+}
+
+/* ---- Running them ---- */
+
+/* Such a record has up to 32 images, and its routine would restore them all. */
+static void
+restore_image(XLogReaderState *record)
+{
+	for (int id = 0; id <= XLogRecMaxBlockId(record); id++)
+	{
+		const DecodedBkpBlock *block = XLogRecGetBlock(record, id);
+		Buffer		buffer;
+
+		if (!block->in_use || !is_target(&block->rlocator, block->forknum, block->blkno))
+			continue;
+		if (XLogReadBufferForRedo(record, id, &buffer) != BLK_RESTORED)
+			elog(ERROR, "the record has no image of the page");
+		ReleaseBuffer(buffer);
+	}
+}
+
+static void
+apply(XLogReaderState *record)
+{
+	RmgrId		rmid = XLogRecGetRmid(record);
+
+	/*
+	 * No cache can hold what this record changes, since none was filled from
+	 * an older page. And sending the messages would clear a backend's
+	 * DatabasePath.
+	 */
+	if (rmid == RM_HEAP_ID && (XLogRecGetInfo(record) & XLOG_HEAP_OPMASK) == XLOG_HEAP_INPLACE)
+		((xl_heap_inplace *) XLogRecGetData(record))->nmsgs = 0;
+
+	job.record = record;
+	if (rmid == RM_XLOG_ID)
+		restore_image(record);
+	else
+		RmgrTable[rmid].rm_redo(record);
+	if (unlikely(XLogRecGetInfo(record) & XLR_CHECK_CONSISTENCY))
+		walspeed_check_redo(record);
+
+	/* The records before this one were left out on the strength of it. */
+	if (unlikely(job.chain->from_scratch && !job.page_taken))
+		elog(ERROR, "redo did not use the record's image of the page");
+	job.record = NULL;
+}
+
+static void
+enter(Page page)
+{
+	job.caller = (Caller)
+	{
+		CurrentResourceOwner, MemoryContextSwitchTo(context), pgBufferUsage, InRecovery
+	};
+	blocks[TARGET] = page;
+	descriptors[TARGET].tag = *job.tag;
+	pg_atomic_unlocked_write_u32(&descriptors[TARGET].state, 0);
+	walspeed_swap_local_pool(&pool);
+	CurrentResourceOwner = owner;
+	InRecovery = walspeed_rebuilding = true;
+}
+
+/* This also runs after an error, and before a FATAL one aborts the transaction. */
+static void
+leave(int code, Datum argument)
+{
+	for (int slot = 0; slot < SLOTS; slot++)
+		while (pins[slot] > 0)
+			ReleaseBuffer(BufferDescriptorGetBuffer(&descriptors[slot]));
+	walspeed_rebuilding = false;
+	InRecovery = job.caller.in_recovery;
+	CurrentResourceOwner = job.caller.owner;
+	walspeed_swap_local_pool(&pool);
+	pgBufferUsage = job.caller.usage;
+	MemoryContextSwitchTo(job.caller.context);
+	MemoryContextReset(context);
+	walspeed_chain_reader_close();
+}
+
+static void
+apply_chain(Page page)
+{
+	WalspeedChainReader reader = walspeed_chain_read(job.chain);
+
+	PG_ENSURE_ERROR_CLEANUP(leave, 0);
+	{
+		XLogReaderState *record;
+
+		enter(page);
+		while ((record = walspeed_chain_next(&reader)) != NULL)
+			apply(record);
+	}
+	PG_END_ENSURE_ERROR_CLEANUP(leave, 0);
+	leave(0, 0);
+}
+
+/* Treats a damaged page as a backend's read would. */
+static void
+read_page(SMgrRelation file, Page page)
+{
+	ForkNumber	fork = BufTagGetForkNum(job.tag);
+	instr_time	start = pgstat_prepare_io_time(track_io_timing);
+	bool		may_zero = zero_damaged_pages || fork != MAIN_FORKNUM;
+	bool		checksum_failed;
+	bool		sound;
+
+	smgrread(file, fork, job.tag->blockNum, page);
+	pgstat_count_io_op_time(IOOBJECT_RELATION, IOCONTEXT_NORMAL, IOOP_READ, start, 1, BLCKSZ);
+	sound = PageIsVerified(page, job.tag->blockNum,
+						   PIV_LOG_LOG | (ignore_checksum_failure ? PIV_IGNORE_CHECKSUM_FAILURE : 0),
+						   &checksum_failed);
+	if (checksum_failed)
+	{
+		pgstat_prepare_report_checksum_failure(job.tag->dbOid);
+		pgstat_report_checksum_failures_in_db(job.tag->dbOid, 1);
+	}
+	if (sound)
+		return;
+	ereport(may_zero ? WARNING : ERROR,
+			errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg(may_zero ? "invalid page in block %u of relation \"%s\"; zeroing out page" :
+				   "invalid page in block %u of relation \"%s\"",
+				   job.tag->blockNum, relpath(file->smgr_rlocator, fork).str),
+			may_zero ? 0 :
+			errhint("No checkpoint can complete until the page is restored in its file, given up with \"zero_damaged_pages\", or dropped."));
+	memset(page, 0, BLCKSZ);
+}
+
+static void
+describe_job(void *argument)
+{
+	if (job.record != NULL)
+		walspeed_describe_redo(job.record);
+	errcontext("rebuilding block %u of relation \"%s\" from WAL after a crash", job.tag->blockNum,
+			   relpathperm(BufTagGetRelFileLocator(job.tag), BufTagGetForkNum(job.tag)).str);
+}
+
+/*
+ * Fills "page", which nobody else may be looking at, with what recovery would
+ * have made of it. Returns whether that differs from the file.
+ *
+ * The caller holds the index's lock, and with it interrupts. After an error the
+ * page is undefined, and all else is as it was.
+ */
+bool
+walspeed_rebuild(WalspeedChain *chain, SMgrRelation file, const BufferTag *tag, Page page)
+{
+	ErrorContextCallback callback = {error_context_stack, describe_job};
+
+	Assert(!walspeed_rebuilding && InterruptHoldoffCount > 0 && CritSectionCount == 0);
+	if (unlikely(owner == NULL))
+		prepare_process();
+	job = (Job)
+	{
+		.chain = chain,.tag = tag
+	};
+	error_context_stack = &callback;
+	if (!chain->from_scratch)
+		read_page(file, page);
+	apply_chain(page);
+
+	/*
+	 * Stock says nothing. An empty page of a map has no bits to clear, and
+	 * later WAL may be about to drop the page.
+	 */
+	if (job.skipped > 0 && BufTagGetForkNum(tag) == MAIN_FORKNUM && walspeed_chains->is_last)
+		ereport(WARNING,
+				errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("walspeed: skipped %u WAL records for a page that is empty", job.skipped),
+				errdetail("PostgreSQL's own recovery skips them too. Unless the relation's creation was rolled back, the page's contents have been lost."),
+				errhint("Check the relation with amcheck, and the storage."));
+	error_context_stack = callback.previous;
+	return (pg_atomic_read_u32(&descriptors[TARGET].state) & BM_DIRTY) != 0;
+}
