@@ -12,7 +12,7 @@ import pytest
 from walspeed_harness import builds, simdisk
 from walspeed_harness.cluster import Cluster, as_server_user, make_server_dir, scratch_dir
 
-pytest_plugins = ["support.fixtures"]
+pytest_plugins = ["support.fixtures", "support.recordings"]
 
 LOG_LINES_SHOWN = 80
 WORK = pytest.StashKey()

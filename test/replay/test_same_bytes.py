@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from replay import everything
 from rigs.datadir import differences, lsn_text, pages_ahead_of_min_recovery_point
 from rigs.history import run_single_user
 from rigs.replayer import totals
+from support import everything
 from support.modes import MODES, OFF, cases, chance, long
 
 # What each build is held to. test_comparison.py says why "check" cannot be held to stock itself.

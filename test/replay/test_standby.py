@@ -8,8 +8,8 @@ import subprocess
 import psycopg
 import pytest
 
-from replay.everything import ACCOUNT_TABLE, scatter
 from rigs.datadir import parse_lsn
+from support.everything import ACCOUNT_TABLE, scatter
 from support.modes import ASYNC, DECODED, HAS_DECODER, HELPED, NO_IMAGES, Mode, long
 from support.processes import give_priority, pid_of
 from support.servers import KEEP_WAL, alter_system, wait_for_replay, wait_until

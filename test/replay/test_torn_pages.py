@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from replay import accounts
 from rigs.datadir import PAGE
 from rigs.replayer import redo_messages, totals
+from support import accounts
 from support.modes import ASYNC, DIRECT, HINT, URING, long, with_fault
 
 # These would let a read that is not speculative accept the page, or zero it.

@@ -3,7 +3,7 @@
 With no VACUUM in it, a build with assertions replays it to the same bytes as stock.
 """
 
-from replay.everything import ACCOUNT_TABLE, scatter
+from support.everything import ACCOUNT_TABLE, scatter
 from support.views import install_views
 
 ROUNDS = 60

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from replay import accounts, everything
 from rigs import history
 from rigs.replayer import Replayer
+from support import accounts, everything
 from support.modes import NO_IMAGES
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster
