@@ -25,6 +25,8 @@
 #include "walspeed/os/clock.h"
 #include "walspeed/replay/progress.h"
 #include "walspeed/replay/records/wal_file.h"
+#include "walspeed/replay/restart/analysis.h"
+#include "walspeed/replay/restart/chains.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/replay/writes/forecast.h"
 #include "walspeed/replay/writes/forecast_policy.h"
@@ -99,7 +101,7 @@ destination(XLogRecPtr lsn)
 	return end;
 }
 
-/* Will the server open only after a checkpoint, once it gets to its destination? */
+/* Does recovery end with a checkpoint, once it gets to its destination? */
 static bool
 checkpoint_is_ahead(void)
 {
@@ -112,11 +114,27 @@ static double
 forecast_checkpoint(uint64 wal_done, uint64 wal_left)
 {
 	double		before = logged_pages;
+	uint32		pending = walspeed_pages_pending();
 
 	if (!checkpoint_is_ahead())
 		return 0;
-	logged_pages = walspeed_unwritten_pages();
-	return walspeed_checkpoint_seconds(walspeed_pages_to_come(logged_pages - before, wal_done, wal_left, NBuffers));
+	logged_pages = walspeed_unwritten_pages() + pending;
+	return walspeed_checkpoint_seconds(pending + walspeed_pages_to_come(logged_pages - before, wal_done, wal_left, NBuffers));
+}
+
+/* "rate" is that of the "wal_done" bytes before "lsn". */
+static void
+log_time_left(XLogRecPtr lsn, XLogRecPtr end, uint64 wal_done, double rate)
+{
+	double		reading = (end - lsn) / rate;
+	double		rebuilding = walspeed_analysing ? walspeed_analysis_seconds_put_off(end - lsn) : 0;
+
+	ereport(LOG,
+			errmsg("walspeed: replay progress: %d%% at %X/%X, %.0f MB/s, about %.0f s left",
+				   (int) (100.0 * (lsn - start_lsn) / (end - start_lsn)), LSN_FORMAT_ARGS(lsn),
+				   rate / MB, reading + rebuilding + forecast_checkpoint(wal_done, end - lsn)),
+			walspeed_replay_stats->restart == WALSPEED_RESTART_INSTANT ?
+			errdetail("The server will open sooner, in about %.0f s.", reading) : 0);
 }
 
 static bool
@@ -159,10 +177,7 @@ walspeed_progress_tick(int64 now_ns, XLogRecPtr lsn)
 		(end < lsn + wal_segment_size || recovery_min_apply_delay > 0))
 		start_lsn = lsn;
 	else if (end > lsn)
-		ereport(LOG,
-				errmsg("walspeed: replay progress: %d%% at %X/%X, %.0f MB/s, about %.0f s left",
-					   (int) (100.0 * (lsn - start_lsn) / (end - start_lsn)), LSN_FORMAT_ARGS(lsn),
-					   rate / MB, (end - lsn) / rate + forecast_checkpoint(wal_done, end - lsn)));
+		log_time_left(lsn, end, wal_done, rate);
 	else
 		ereport(LOG,
 				errmsg("walspeed: replay progress: at %X/%X, %.0f MB/s",

@@ -42,7 +42,8 @@
 static XLogRecPtr last_checkpoint;	/* the record that pg_control names */
 static uint64 round_wal;		/* the most that a round may cover */
 static bool pool_has_pages;
-static uint64 superseded;		/* not yet counted */
+static uint64 links;			/* that this round has made */
+static uint64 superseded;		/* those of them that an image has made needless */
 static int64 rebuild_ns;
 
 static void
@@ -71,7 +72,7 @@ static void
 hand_over_round(void)
 {
 	walspeed_replay_count(WALSPEED_REPLAY_RECORDS_SUPERSEDED, superseded);
-	superseded = 0;
+	links = superseded = 0;
 	walspeed_catch_up_begin();
 }
 
@@ -137,6 +138,15 @@ walspeed_analysis_rebuild_seconds(void)
 	return (double) rebuild_ns / NS_PER_S;
 }
 
+/* Guesses how long the pages will take to rebuild, if the rest of WAL is like this round's. */
+double
+walspeed_analysis_seconds_put_off(uint64 wal_left)
+{
+	double		growth = 1 + (double) wal_left / Max(walspeed_chains->end - walspeed_chains->start, XLOG_BLCKSZ);
+
+	return growth * walspeed_catch_up_seconds(links - superseded, walspeed_pages_pending());
+}
+
 /*
  * "creates" says that stock's redo would extend the file to reach the page, and
  * "replaces" that it would not look at what the page held.
@@ -162,6 +172,7 @@ link_page(const RelFileLocator *file, ForkNumber number, BlockNumber block, XLog
 		walspeed_chain_begin(chain, true);
 	}
 	walspeed_chain_append(chain, lsn);
+	links++;
 }
 
 static void

@@ -13,6 +13,7 @@
 /* For the startup process. */
 extern void walspeed_analysis_begin(const ControlFileData *control, XLogRecPtr lsn);
 extern void walspeed_analysis_end(void);
+extern double walspeed_analysis_seconds_put_off(uint64 wal_left);
 
 /* The seconds for which the analysis has waited for pages to be rebuilt. */
 extern double walspeed_analysis_rebuild_seconds(void);

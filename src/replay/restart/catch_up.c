@@ -229,6 +229,13 @@ do_task(void)
 
 /* ---- Reporting ---- */
 
+/* A guess at the time for a catch-up that has yet to begin. */
+double
+walspeed_catch_up_seconds(uint64 records, uint32 pages)
+{
+	return (records + (uint64) pages * PAGE_WORK) / ASSUMED_RATE / Max(walspeed_helpers_running(WALSPEED_REBUILDER), 1);
+}
+
 /* The time for the rest of the catch-up, and for the checkpoint that follows it. */
 double
 walspeed_catch_up_seconds_left(void)

@@ -23,6 +23,7 @@ extern void walspeed_rebuilder_begin(void);
 extern long walspeed_rebuilder_work(void);
 
 /* For any process. */
+extern double walspeed_catch_up_seconds(uint64 records, uint32 pages);
 extern double walspeed_catch_up_seconds_left(void);
 
 #endif							/* WALSPEED_RESTART_CATCH_UP_H */
