@@ -1,11 +1,13 @@
 """Tiny real runs, with the check build as walspeed. Speeds are never asserted."""
 
 import json
+import re
 
 import pytest
 
 from bench.interruption import assert_sigterm_leaves_nothing
 from walspeed_bench import cli
+from walspeed_bench.replay import clients
 from walspeed_bench.replay.cases import CASES
 from walspeed_harness import builds, simdisk, snapshot
 from walspeed_harness.cluster import make_server_dir, scratch_dir
@@ -19,7 +21,8 @@ def directory():
 
 def arguments(directory, *more):
     short = ["--rounds=1", "--seconds=1", "--percent=1", "--rate=100", f"--dir={directory}"]
-    return ["replay", *short, f"--walspeed-bindir={builds.bindir('check')}", *more]
+    check = f"--walspeed-bindir={builds.bindir('check')}"
+    return ["replay", *short, "--first-seconds=1", check, *more]
 
 
 def test_json_report(directory, capsys, monkeypatch):
@@ -30,11 +33,54 @@ def test_json_report(directory, capsys, monkeypatch):
     assert (report["benchmark"], report["percent"]) == ("replay", 1)
     skipped, bulk = report["cases"]
     assert skipped == {"kind": "skipped", "name": "cold", "reason": "no FUSE"}
-    stock, tuned, walspeed = bulk["runs"]
+    stock, tuned, walspeed, serial = bulk["runs"]
     speedup = min(stock["seconds"], tuned["seconds"]) / walspeed["seconds"]
     assert bulk["speedup"] == {"median": speedup, "min": speedup, "max": speedup}
     assert stock["counters"] is None
     assert walspeed["counters"]["records"] > 10_000  # one for each row of the INSERT
+    assert [run["counters"]["restart"] for run in (walspeed, serial)] == ["instant", "serial"]
+    assert [run["caught_up_seconds"] is None for run in bulk["runs"]] == [True, True, False, True]
+    assert all(0 < run["seconds"] < run["first_commit_seconds"] for run in bulk["runs"])
+    assert bulk["milestones"][-1]["ratio"]["median"] == (
+        serial["first_commit_seconds"] / walspeed["first_commit_seconds"]
+    )
+    assert list(directory.iterdir()) == []
+
+
+def test_the_tables_show_the_first_seconds_and_the_catch_up(directory, capsys):
+    assert cli.main(arguments(directory, "--case=first-minute")) == 0
+    out = capsys.readouterr().out
+    assert re.search(r"^first-minute +commits +[\d,]+ +[\d,]+ +at worst [\d.]+ ", out, re.M)
+    assert re.search(r"^The catch-up.*^first-minute +\d+\.\d\d ", out, re.M | re.S)
+    assert "restart=instant" in out
+
+
+def test_a_commit_that_was_acknowledged_and_is_missing_fails_the_run(
+    directory, capsys, monkeypatch
+):
+    run = clients.run
+
+    def lose_one(cluster, *more):
+        timeline = run(cluster, *more)
+        cluster.sql("DELETE FROM bulk WHERE number = (SELECT min(number) FROM bulk)")
+        return timeline
+
+    monkeypatch.setattr(clients, "run", lose_one)
+    assert cli.main(arguments(directory, "--case=bulk")) == 1
+    said = re.search(r"stock acknowledged (\d+) .* its files have (\d+)", capsys.readouterr().err)
+    assert int(said[1]) == int(said[2]) + 1
+
+
+def test_a_client_that_fails_ends_the_run(directory, capsys, monkeypatch):
+    run = clients.run
+
+    def without_table(cluster, *more):
+        cluster.sql("DROP TABLE bulk")
+        return run(cluster, *more)
+
+    monkeypatch.setattr(clients, "run", without_table)
+    assert cli.main(arguments(directory, "--case=bulk")) == 1
+    assert 'relation "bulk" does not exist' in capsys.readouterr().err
     assert list(directory.iterdir()) == []
 
 
@@ -73,3 +119,4 @@ def test_every_case_recovers_its_data(name, directory, capsys):
     out = capsys.readouterr().out
     assert f"\n{name} " in out
     assert "skipped" not in out
+    assert ("of walspeed's replay was serial" in out) == (name == "parallel")

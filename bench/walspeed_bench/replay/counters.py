@@ -1,7 +1,7 @@
 """What a server says about its replay, which proves that a run took the path that it claims."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 
 from walspeed_harness.cluster import Cluster
 
@@ -9,6 +9,8 @@ from ..common.counters import Counters
 from ..common.errors import BenchError
 from ..common.testbed import Side
 
+# The times of log lines are compared with the time of the launch.
+LOG_SETTINGS = {"log_timezone": "UTC"}
 _FALSE = ("off", "false", "no", "0")
 
 
@@ -38,13 +40,46 @@ def check(counters: Counters, *names: str) -> None:
             )
 
 
+def check_restart(counters: Counters, side: Side) -> None:
+    """Fails if the side was told to stay closed in one way, and restarted in another."""
+    wanted = str(side.settings.get("walspeed.restart", "")).lower()
+    if wanted in ("serial", "parallel") and counters.get("restart") != wanted:
+        raise BenchError(
+            f"{side.name}'s restart was not {wanted}, so the run's figures mean nothing: its "
+            f"replay counters are {counters}"
+        )
+
+
+def _logged_at(log: str, message: str) -> datetime | None:
+    found = re.search(rf"^(\S+ \S+) .*LOG:  {message} ", log, re.MULTILINE)
+    return datetime.fromisoformat(found[1]).replace(tzinfo=UTC) if found else None
+
+
 def redo_seconds(log: str) -> float:
     """From the times of two lines, since the server's own figure is in hundredths."""
 
     def logged_at(message: str) -> datetime:
-        if found := re.search(rf"^(\S+ \S+) .*LOG:  {message} at ", log, re.MULTILINE):
-            return datetime.fromisoformat(found[1])
+        if found := _logged_at(log, f"{message} at"):
+            return found
         raise BenchError(f'the server did not log "{message}", so nothing was measured:\n{log}')
 
     started = logged_at("redo starts")
     return (logged_at("redo done") - started).total_seconds()
+
+
+def caught_up_at(log: str) -> datetime | None:
+    return _logged_at(log, "walspeed: restart caught up")
+
+
+def is_catching_up(log: str) -> bool:
+    """Whether the server has opened with pages to rebuild, and still has some."""
+    return "walspeed: restart open after" in log and "walspeed: restart caught up" not in log
+
+
+def serial_share(log: str) -> float | None:
+    """The part of replay that workers could not share, if the server waited for them."""
+    shared = re.findall(r"walspeed: restart rebuilt \d+ pages? in ([\d.]+) s", log)
+    whole = re.search(r"walspeed: replay done: .* in ([\d.]+) s", log)
+    if not shared or not whole or not float(whole[1]) or caught_up_at(log):
+        return None
+    return max(0.0, 1 - sum(map(float, shared)) / float(whole[1]))

@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +13,14 @@ from walspeed_harness.cluster import Cluster
 from ..common import machine
 
 _SAMPLE_S = 0.02
+# Shared memory, and the restart's index, which is a memory file. Other files are left out, such
+# as mapped WAL: their pages are the kernel's cache, which stock fills too by reading them.
+_SHARED_MAPPING = re.compile(
+    r"^(?P<addresses>\S+) ...s \S+ (?P<file>\S+ \d+) +"
+    r"/(?:dev/zero|anon_hugepage|memfd:|SYSV|dev/shm/PostgreSQL\.).*\n"
+    r"(?:.*\n)*?Pss: +(?P<kb>\d+) kB",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -24,32 +34,28 @@ class Memory:
         return (self.private_kb + self.page_tables_kb + self.shared_kb) / 1024
 
 
-def _allocated_shared_kb(pid: int) -> int:
-    """Includes pages that no living process maps. Only root may ask; others get 0."""
-    total = 0
-    with suppress(OSError):
-        maps = Path(f"/proc/{pid}/maps").read_text(errors="replace")
-        for addresses in re.findall(r"^(\S+) rw-s .* /(?:dev/zero|anon_hugepage)", maps, re.M):
-            total += Path(f"/proc/{pid}/map_files/{addresses}").stat().st_blocks // 2
-    return total
-
-
-def sample(cluster: Cluster) -> Memory:
+def sample(pids: Iterable[int]) -> Memory:
     # Proportional sizes, so that a page counts once however many processes have it.
-    private = page_tables = shared = 0
-    for pid in cluster.pids():
+    private = page_tables = 0
+    mapped, allocated = Counter[str](), Counter[str]()
+    for pid in pids:
         with suppress(OSError, KeyError):  # it has exited
             process = Path(f"/proc/{pid}")
             page_tables += machine.proc_kb(process / "status", "VmPTE")
             private += machine.proc_kb(process / "smaps_rollup", "Pss_Anon")
-            shared += machine.proc_kb(process / "smaps_rollup", "Pss_Shmem")
-    return Memory(private, page_tables, max(shared, _allocated_shared_kb(cluster.pid)))
+            for found in _SHARED_MAPPING.finditer((process / "smaps").read_text(errors="replace")):
+                mapped[found["file"]] += int(found["kb"])
+                # This includes pages that no living process maps, but only root may ask.
+                with suppress(OSError):
+                    file = process / "map_files" / found["addresses"]
+                    allocated[found["file"]] = file.stat().st_blocks // 2
+    return Memory(private, page_tables, (mapped | allocated).total())
 
 
-def peak_until_ready(cluster: Cluster) -> Memory:
-    """Watches a starting server. This slows it, so the run's time means nothing."""
-    samples = [sample(cluster)]
-    while cluster.running and not cluster.is_ready():
+def peak_until(cluster: Cluster, finished: Callable[[], bool]) -> Memory:
+    """Watches a starting server. This slows it, so the run's times mean nothing."""
+    samples = [sample(cluster.pids())]
+    while not finished():
         time.sleep(_SAMPLE_S)
-        samples.append(sample(cluster))
+        samples.append(sample(cluster.pids()))
     return max(samples, key=lambda memory: memory.total_mb)

@@ -45,10 +45,10 @@ class Store:
         self._directory = directory
         self._testbed = testbed
         self._stock_bindir = stock_bindir
-        self._percent = percent
+        self.percent = percent
 
     def get(self, workload: Workload) -> Prepared:
-        suffix = "" if self._percent == 100 else f"-{self._percent}"
+        suffix = "" if self.percent == 100 else f"-{self.percent}"
         home = self._directory / f"{workload.name}{suffix}"
         if not home.exists():
             # Renamed when complete, so that an interrupted preparation is never used.
@@ -70,14 +70,14 @@ class Store:
             with Cluster(self._stock_bindir, work, data=live) as cluster:
                 # At the minimal level, filling a new table writes no WAL.
                 cluster.start({**_WRITING, "wal_level": "minimal", "max_wal_senders": 0})
-                workload.set_up(cluster, self._percent)
+                workload.set_up(cluster, self.percent)
                 cluster.stop()
                 cluster.start(_WRITING)  # records the default level
                 cluster.stop()
                 if workload.load:
                     cluster.start({**_WRITING, **workload.settings})
                     start = wal_position(cluster)
-                    workload.load(cluster, self._percent)
+                    workload.load(cluster, self.percent)
                     cluster.sql("SELECT pg_logical_emit_message(false, '', '', flush => true)")
                     wal_bytes = wal_position(cluster) - start
                     # A copy of an idle server's files is what a crash would leave. The server

@@ -2,19 +2,23 @@
 
 import shlex
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from walspeed_harness import snapshot
-from walspeed_harness.cluster import Cluster, Settings, give_to_server_user
+from walspeed_harness.cluster import TIMEOUT_S, Cluster, Settings, give_to_server_user
 
 from ..common.counters import Counters
 from ..common.errors import BenchError
 from ..common.testbed import Side, Testbed, identify
-from . import counters, memory, page_cache, prepared
+from . import clients, counters, memory, page_cache, prepared
 from .cases import Recovery
+from .clients import Timeline
 from .memory import Memory
 from .prepared import Prepared, Store
+from .workloads import Workload, share
 
 _POLL_S = 0.002
 
@@ -33,11 +37,18 @@ class Bed:
 class Run:
     side: str
     round: int
-    seconds: float  # from the start to the first connection
+    seconds: float  # from the launch to the first connection
     redo_seconds: float
     wal_bytes: int
     memory: Memory | None  # if it was watched, in which case the times do not count
     counters: Counters | None
+    commits: int  # by the clients, in all
+    first_commit_seconds: float
+    first_commits_seconds: float  # until the recovery's number of commits were complete
+    p99_ms: float  # of those
+    caught_up_seconds: float | None = None  # if the server opened with pages to rebuild
+    catch_up_p99_ms: float | None = None  # of the commits that began before then
+    serial_share: float | None = None  # of a parallel restart
 
 
 def signal_file(cluster: Cluster, name: str) -> None:
@@ -46,8 +57,15 @@ def signal_file(cluster: Cluster, name: str) -> None:
 
 
 def run(
-    bed: Bed, recovery: Recovery, side: Side, round_number: int, *, watch_memory: bool = False
-) -> Run:
+    bed: Bed,
+    recovery: Recovery,
+    side: Side,
+    round_number: int,
+    *,
+    watch_memory: bool = False,
+    at_least_s: int = 0,
+) -> tuple[Run, Timeline]:
+    """The clients stop once they have made their first commits and the catch-up has ended."""
     crashed = bed.store.get(recovery.workload)
     # A directory for each workload, so that what a run leaves unchanged is not copied again.
     data = bed.testbed.root(recovery.medium) / f"recovering-{recovery.workload.name}"
@@ -55,17 +73,35 @@ def run(
     cluster.log.unlink(missing_ok=True)
     snapshot.mirror(crashed.data, data)
     settings: Settings = {"shared_buffers": recovery.shared_buffers}
+    first = share(recovery.commits, bed.store.percent)
     if recovery.archive_latency_s is not None:
         settings = {**settings, **_use_archive(cluster, crashed, recovery.archive_latency_s)}
     page_cache.settle(data, cached=not recovery.cold)
 
     with cluster:
-        started = time.monotonic()
-        cluster.start({**settings, **side.settings}, wait=False)
-        peak = memory.peak_until_ready(cluster) if watch_memory else None
-        cluster.wait_until_ready(_POLL_S, accepting=True)
-        with cluster.connect():
-            seconds = time.monotonic() - started
+        with ExitStack() as stack:
+            if recovery.caps:  # only meanwhile, so that copying and checking need not wait
+                disk = bed.testbed.simulated_disk()
+                stack.callback(disk.cap)
+                disk.cap(*recovery.caps)
+            launched_at, launched = datetime.now(UTC), time.monotonic()
+
+            def recovered() -> bool:
+                if not cluster.running:
+                    raise cluster.error("the server exited while recovering")
+                if time.monotonic() > launched + at_least_s + TIMEOUT_S:
+                    raise cluster.error(f"the server did not get to work in {TIMEOUT_S} s")
+                return cluster.is_ready() and not counters.is_catching_up(cluster.log_text())
+
+            def enough(commits: int) -> bool:
+                return recovered() and commits >= first and time.monotonic() > launched + at_least_s
+
+            cluster.start({**settings, **side.settings, **counters.LOG_SETTINGS}, wait=False)
+            peak = memory.peak_until(cluster, recovered) if watch_memory else None
+            # Each refused connection would cost a fork, and most for the side that opens last.
+            cluster.wait_until_ready(_POLL_S, accepting=True)
+            transaction = recovery.workload.transaction
+            timeline = clients.run(cluster, transaction, bed.store.percent, launched, enough)
 
         identify(cluster, side)
         log = cluster.log_text()
@@ -76,10 +112,28 @@ def run(
             if int(str(side.settings.get("walspeed.restore_ahead", 0))):
                 counters.check(found, "segments_fetched_ahead")
             found = counters.from_view(cluster) | found
+            counters.check_restart(found, side)
         cluster.stop()
-        _verify(cluster, bed.stock_bindir, recovery, crashed, side)
-    redo_seconds = counters.redo_seconds(log)
-    return Run(side.name, round_number, seconds, redo_seconds, crashed.wal_bytes, peak, found)
+        _verify(cluster, bed.stock_bindir, recovery.workload, crashed, side, len(timeline.commits))
+
+    caught_up_at = counters.caught_up_at(log)
+    caught_up = (caught_up_at - launched_at).total_seconds() if caught_up_at else None
+    return Run(
+        side=side.name,
+        round=round_number,
+        seconds=timeline.connected,
+        redo_seconds=counters.redo_seconds(log),
+        wal_bytes=crashed.wal_bytes,
+        memory=peak,
+        counters=found,
+        commits=len(timeline.commits),
+        first_commit_seconds=timeline.ended(1),
+        first_commits_seconds=timeline.ended(first),
+        p99_ms=timeline.p99_ms_of_first(first),
+        caught_up_seconds=caught_up,
+        catch_up_p99_ms=timeline.p99_ms_before(caught_up) if caught_up else None,
+        serial_share=counters.serial_share(log),
+    ), timeline
 
 
 def _use_archive(cluster: Cluster, crashed: Prepared, latency_s: float) -> Settings:
@@ -93,15 +147,25 @@ def _use_archive(cluster: Cluster, crashed: Prepared, latency_s: float) -> Setti
 
 
 def _verify(
-    cluster: Cluster, stock_bindir: Path, recovery: Recovery, crashed: Prepared, side: Side
+    cluster: Cluster,
+    stock_bindir: Path,
+    workload: Workload,
+    crashed: Prepared,
+    side: Side,
+    acknowledged: int,
 ) -> None:
     """Has stock read the files that the side left."""
     cluster.bindir = stock_bindir
     signal_file(cluster, "standby.signal")  # a standby's reads write nothing, not even hints
     cluster.start()
-    found = prepared.digest(cluster, recovery.workload)
+    found = prepared.digest(cluster, workload)
     if found != crashed.digest:
         raise BenchError(
-            f'{side.name} did not recover the data of "{recovery.workload.name}": the crashed '
+            f'{side.name} did not recover the data of "{workload.name}": the crashed '
             f"server had {crashed.digest}, and the recovered one has {found}"
+        )
+    if (kept := cluster.scalar(workload.transaction.count)) != acknowledged:
+        raise BenchError(
+            f'{side.name} acknowledged {acknowledged} commits after recovering "{workload.name}", '
+            f"and its files have {kept}"
         )

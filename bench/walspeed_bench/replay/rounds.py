@@ -20,10 +20,24 @@ from ..common.results import Skipped
 from ..common.stats import rotated
 from ..common.testbed import Side, Testbed
 from . import cases, recovery, render, results, standby
-from .cases import DEFAULT, TUNED, Case, GrowthCase, IdleCase, LagCase, MemoryCase, RecoveryCase
+from .cases import (
+    DEFAULT,
+    SERIAL,
+    TUNED,
+    Case,
+    GrowthCase,
+    IdleCase,
+    LagCase,
+    MemoryCase,
+    RecoveryCase,
+    ThroughputCase,
+)
 from .prepared import Store
 from .recovery import Bed, Run
 from .results import LARGE, SMALL
+from .workloads import share
+
+FIRST_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -32,30 +46,37 @@ class Options:
     keep: Path | None = None  # where prepared directories outlast the benchmark
     percent: int = 100
     rate: int | None = None  # instead of the standby's own
+    first_seconds: int = FIRST_SECONDS
 
 
-def sides(case: Case, options: Options) -> list[Side]:
+def sides(case: Case, options: Options, *, watch_memory: bool = False) -> list[Side]:
     shared = options.shared
     stock = Side(DEFAULT, shared.stock_bindir, {})
     walspeed = Side(WALSPEED, shared.walspeed_bindir, {}, "auto")
-    if isinstance(case, RecoveryCase):
+    if isinstance(case, RecoveryCase | GrowthCase):
         walspeed = walspeed.varied(WALSPEED, case.walspeed_settings)
     walspeed = walspeed.varied(WALSPEED, shared.walspeed_settings)
     if isinstance(case, GrowthCase):
-        return [walspeed.varied(size, {}) for size in (SMALL, LARGE)]
-    if isinstance(case, RecoveryCase):
-        rivals = {DEFAULT: stock, TUNED: stock.varied(TUNED, cases.TUNED_SETTINGS)}
-        return [*(rivals[name] for name in case.rivals), walspeed]
-    return [stock, walspeed]
+        sizes = [walspeed.varied(size, {}) for size in (SMALL, LARGE)]
+        return [*sizes, stock] if watch_memory and case.memory_beyond_stock else sizes
+    if not isinstance(case, RecoveryCase | ThroughputCase):
+        return [stock, walspeed]
+    rivals = {DEFAULT: stock, TUNED: stock.varied(TUNED, cases.TUNED_SETTINGS)}
+    found = [*(rivals[name] for name in case.rivals), walspeed]
+    if isinstance(case, RecoveryCase) and any(each.against_serial for each in case.milestones):
+        found.append(walspeed.varied(SERIAL, cases.SERIAL_SETTINGS))
+    return found
 
 
 def _steps(case: Case, options: Options) -> int:
-    # Memory hardly varies, so it is watched in one round.
     timed = 0 if isinstance(case, MemoryCase) else options.shared.rounds
-    return len(sides(case, options)) * (timed + isinstance(case, MemoryCase | GrowthCase))
+    watched = isinstance(case, MemoryCase | GrowthCase)  # memory hardly varies, so in one round
+    watched_sides = sides(case, options, watch_memory=True)
+    return len(sides(case, options)) * timed + len(watched_sides) * watched
 
 
-def _bed(stack: ExitStack, options: Options) -> Bed:
+def open_bed(stack: ExitStack, options: Options) -> Bed:
+    """Closing `stack` removes everything but what is to be kept."""
     shared = options.shared
     testbed = Testbed(stack, shared.directory, shared.stock_bindir)
     directory = make_server_dir(options.keep or testbed.root(Medium.MACHINE) / "prepared")
@@ -68,7 +89,7 @@ def prepare(chosen: Sequence[Case], options: Options) -> None:
     machine.server_version(options.shared.stock_bindir)
     needed = {workload.name: workload for case in chosen for workload in cases.workloads_of(case)}
     with Progress(len(needed)) as progress, ExitStack() as stack:
-        store = _bed(stack, options).store
+        store = open_bed(stack, options).store
         for name, workload in needed.items():
             progress.begin(name)
             progress.step_done(f"{name}: {store.get(workload).data}")
@@ -87,7 +108,7 @@ def measure(chosen: Sequence[Case], options: Options) -> results.Report:
     with Progress(steps) as progress, ExitStack() as stack:
         if head.hardware.disk_is_memory:
             progress.say(memory_warning(head.hardware))
-        bed = _bed(stack, options)
+        bed = open_bed(stack, options)
         for case in chosen:
             found.append(skipped.get(case.name) or _Runner(bed, case, options, progress).measure())
             progress.say(render.one_line(found[-1]))
@@ -110,7 +131,9 @@ class _Runner:
         result: results.Result
         match case:
             case RecoveryCase():
-                result = results.judge_recovery(case, self._recoveries(case))
+                result = results.judge_recovery(case, self._recoveries(case), self._first(case))
+            case ThroughputCase():
+                result = self._throughput(case)
             case MemoryCase():
                 result = results.judge_memory(case, self._recoveries(case, watch_memory=True))
             case GrowthCase():
@@ -125,9 +148,13 @@ class _Runner:
                 shutil.rmtree(data)
         return result
 
-    def _turns(self, rounds: int) -> Iterator[tuple[Side, int]]:
+    def _first(self, case: RecoveryCase | ThroughputCase) -> int:
+        return share(case.recovery.commits, self._options.percent)
+
+    def _turns(self, rounds: int, *, watch_memory: bool = False) -> Iterator[tuple[Side, int]]:
+        contenders = sides(self._case, self._options, watch_memory=watch_memory)
         for number in range(rounds):
-            for side in rotated(sides(self._case, self._options), number):
+            for side in rotated(contenders, number):
                 self._activity = f"{self._case.name} round {number + 1} {side.name}"
                 self._progress.begin(self._activity)
                 yield side, number
@@ -139,18 +166,25 @@ class _Runner:
         self, case: RecoveryCase | MemoryCase | GrowthCase, *, watch_memory: bool = False
     ) -> list[Run]:
         runs = []
-        for side, number in self._turns(1 if watch_memory else self._options.shared.rounds):
+        rounds = 1 if watch_memory else self._options.shared.rounds
+        for side, number in self._turns(rounds, watch_memory=watch_memory):
             if isinstance(case, GrowthCase):
                 which = case.small if side.name == SMALL else case.large
             else:
                 which = case.recovery
-            run = recovery.run(self._bed, which, side, number, watch_memory=watch_memory)
+            run, _ = recovery.run(self._bed, which, side, number, watch_memory=watch_memory)
             runs.append(run)
-            if run.memory:
-                self._done(f"{run.memory.total_mb:.0f} MB")
-            else:
-                self._done(f"{run.seconds:.2f} s, redo {run.redo_seconds:.2f} s")
+            self._done(render.run_line(run))
         return runs
+
+    def _throughput(self, case: ThroughputCase) -> results.ThroughputResult:
+        seconds, timed = self._options.first_seconds, []
+        for side, number in self._turns(self._options.shared.rounds):
+            run, timeline = recovery.run(self._bed, case.recovery, side, number, at_least_s=seconds)
+            timed.append((run, timeline))
+            completed = timeline.completed_by(seconds)
+            self._done(f"{render.run_line(run)}, {completed:,} commits in {seconds} s")
+        return results.judge_throughput(case, timed, self._first(case), seconds)
 
     def _lag(self, case: LagCase) -> results.LagResult:
         shared, rate, runs = self._options.shared, self._options.rate or case.rate, []

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from random import Random
 
 from psycopg import sql
 
@@ -11,11 +12,21 @@ Step = Callable[[Cluster, int], None]  # given the percentage of the full size
 
 
 @dataclass(frozen=True)
+class Transaction:
+    """What clients commit after the restart. It is like the load, and changes the same pages."""
+
+    text: Callable[[int, Random, int], str]  # given a unique number from 1, and the percentage
+    count: str  # a query for how many have been committed
+    session: str = ""  # what a client runs first
+
+
+@dataclass(frozen=True)
 class Workload:
     name: str
     set_up: Step  # before the checkpoint
     load: Step | None  # between the checkpoint and the crash; None for a clean stop
-    digest: tuple[str, ...]  # queries whose rows depend on all that the load did
+    digest: tuple[str, ...]  # queries that depend on all that the load did, and on no client
+    transaction: Transaction
     settings: Settings = field(default_factory=dict)  # while the WAL is written
 
 
@@ -53,9 +64,22 @@ BEGIN
     END LOOP;
 END $$
 """
-# The number of transfers, and whether the balances agree with them.
-TRANSFERS_MADE = """
+# A client's transfer has the branch 0 in its history row, which tells it from the procedure's.
+_PREPARE_TRANSFER = """
+PREPARE account(int, int) AS UPDATE pgbench_accounts SET abalance = abalance + $2 WHERE aid = $1;
+PREPARE teller(int, int) AS UPDATE pgbench_tellers SET tbalance = tbalance + $2 WHERE tid = $1;
+PREPARE history(int, int, int) AS INSERT INTO pgbench_history VALUES ($1, 0, $2, $3, localtimestamp)
+"""
+_CLIENTS_TRANSFERS = "SELECT count(*) FROM pgbench_history WHERE bid = 0"
+_BY_INDEX = """
 SELECT count(*),
+       sum(abalance)
+       - (SELECT coalesce(sum(delta), 0) FROM pgbench_history WHERE bid = 0 AND aid <= 20000)
+FROM pgbench_accounts WHERE aid <= 20000
+"""
+# The number of the procedure's transfers, and whether the balances agree with everybody's.
+TRANSFERS_MADE = """
+SELECT count(*) FILTER (WHERE bid = 1),
        sum(aid::bigint * delta) = (SELECT sum(aid::bigint * abalance) FROM pgbench_accounts)
        AND sum(tid::bigint * delta) = (SELECT sum(tid::bigint * tbalance) FROM pgbench_tellers)
 FROM pgbench_history
@@ -72,8 +96,24 @@ def _transfers(name: str, scale: int, count: int | None, settings: Settings) -> 
             connection.execute("SELECT setseed(0)")
             connection.execute("CALL transfer(%s)", [share(count or 0, percent)])
 
-    by_index = "SELECT count(*), sum(abalance) FROM pgbench_accounts WHERE aid <= 20000"
-    return Workload(name, set_up, load if count else None, (TRANSFERS_MADE, by_index), settings)
+    def transfer(_number: int, random: Random, percent: int) -> str:
+        branches = share(scale, percent)
+        account, teller = random.randint(1, 100_000 * branches), random.randint(1, 10 * branches)
+        amount = random.randint(-5000, 5000)
+        # Statements that are sent together are one transaction.
+        return (
+            f"EXECUTE account({account}, {amount}); EXECUTE teller({teller}, {amount}); "
+            f"EXECUTE history({teller}, {account}, {amount})"
+        )
+
+    transaction = Transaction(transfer, _CLIENTS_TRANSFERS, _PREPARE_TRANSFER)
+    digest = TRANSFERS_MADE, _BY_INDEX
+    return Workload(name, set_up, load if count else None, digest, transaction, settings)
+
+
+def _numbered(template: str, count: str) -> Transaction:
+    """One that has its number in place of {n}."""
+    return Transaction(lambda number, _random, _percent: template.format(n=number), count)
 
 
 def _load_bulk(cluster: Cluster, percent: int) -> None:
@@ -86,10 +126,29 @@ def _load_bulk(cluster: Cluster, percent: int) -> None:
     cluster.sql(sql.SQL("INSERT INTO bulk {}").format(rows))
 
 
+def _change_small_table(_number: int, random: Random, percent: int) -> str:
+    changed = random.randrange(1, share(_SMALL_TABLES, percent) + 1, 25)
+    return f"INSERT INTO t{changed} VALUES (-1)"
+
+
+def _of_changed_tables(total: str, condition: str) -> str:
+    """A query for that total over the text, named rows, of each table that FILES changes."""
+    return f"""
+        SELECT {total}
+        FROM (SELECT query_to_xml('SELECT * FROM ' || relname || ' WHERE {condition}',
+                                  true, true, '')::text AS rows
+              FROM pg_class
+              WHERE CASE WHEN relname ~ '^t[0-9]+$' THEN substr(relname, 2)::int % 25 = 1 END) t"""
+
+
+_SMALL_TABLES = 50_000
 _NO_IMAGES = {"full_page_writes": False}
 
 TRANSFERS = _transfers("transfers", 20, 600_000, {})
 COLD_TRANSFERS = _transfers("cold", 50, 100_000, {**_NO_IMAGES, "shared_buffers": "256MB"})
+COLD_IMAGES = _transfers("cold-images", 50, 100_000, {"shared_buffers": "256MB"})
+# With page images, a tenth of the WAL takes a tenth of the pages too.
+TENTH_OF_TRANSFERS = _transfers("tenth", 2, 60_000, {})
 # Without page images, WAL is in proportion to the transactions.
 ONEFOLD = _transfers("onefold", 5, 40_000, _NO_IMAGES)
 TENFOLD = _transfers("tenfold", 5, 400_000, _NO_IMAGES)
@@ -100,7 +159,11 @@ BULK = Workload(
     "bulk",
     _statements("CREATE TABLE bulk (number int, filler text)"),
     _load_bulk,
-    ("SELECT count(*), sum(number), sum(length(filler)) FROM bulk",),
+    ("SELECT count(*), sum(number), sum(length(filler)) FROM bulk WHERE number > 0",),
+    _numbered(
+        "INSERT INTO bulk VALUES (-{n}, repeat('x', 80))",
+        "SELECT count(*) FROM bulk WHERE number < 0",
+    ),
 )
 
 INDEXES = Workload(
@@ -125,7 +188,8 @@ INDEXES = Workload(
         count=120_000,
     ),
     tuple(
-        f"SELECT count(*), sum(id), sum(bucket) FROM indexed WHERE {condition}"
+        # No index serves sign(), so each condition chooses its own.
+        f"SELECT count(*), sum(id), sum(bucket) FROM indexed WHERE {condition} AND sign(id) > 0"
         for condition in (
             "true",
             "id < 500",
@@ -136,6 +200,11 @@ INDEXES = Workload(
             "tags @> ARRAY[7]",
             "place <@ box '(0,0),(50,50)'",
         )
+    ),
+    _numbered(
+        """INSERT INTO indexed VALUES (-{n}, md5('{n}'), {n} % 1000,
+                                       ARRAY[{n} % 97, {n} % 1009], point({n} % 997, {n} % 991))""",
+        "SELECT count(*) FROM indexed WHERE id < 0",
     ),
 )
 
@@ -164,6 +233,11 @@ DDL = Workload(
                   sum(hashtext(query_to_xml('TABLE ' || relname, true, true, '')::text))
            FROM pg_class WHERE relname ~ '^t[0-9]+$'""",
     ),
+    _numbered(
+        """CREATE TABLE n{n} (id int PRIMARY KEY, note text);
+           INSERT INTO n{n} SELECT generate_series(1, 20)""",
+        "SELECT count(*) FROM pg_class WHERE relname ~ '^n[0-9]+$'",
+    ),
 )
 
 FILES = Workload(
@@ -175,7 +249,7 @@ FILES = Workload(
                    COMMIT;
                END LOOP;
            END $$""",
-        count=50_000,
+        count=_SMALL_TABLES,
     ),
     _statements(
         """DO $$ BEGIN
@@ -184,11 +258,10 @@ FILES = Workload(
                    COMMIT;
                END LOOP;
            END $$""",
-        count=50_000,
+        count=_SMALL_TABLES,
     ),
-    (
-        """SELECT count(*), sum(hashtext(query_to_xml('TABLE ' || relname, true, true, '')::text))
-           FROM pg_class
-           WHERE CASE WHEN relname ~ '^t[0-9]+$' THEN substr(relname, 2)::int % 25 = 1 END""",
+    (_of_changed_tables("count(*), sum(hashtext(rows))", "number >= 0"),),
+    Transaction(
+        _change_small_table, _of_changed_tables("sum(regexp_count(rows, '<row'))", "number < 0")
     ),
 )
