@@ -12,8 +12,9 @@ import pytest
 
 from walspeed_bench import cli
 from walspeed_bench.common import machine, text
-from walspeed_bench.study import command, page, perf, sides, trace
-from walspeed_bench.study.parts import PARTS, break_even, cpu
+from walspeed_bench.replay.clients import Timeline
+from walspeed_bench.study import command, page, perf, results, sides, trace
+from walspeed_bench.study.parts import PARTS, break_even, cpu, restart
 from walspeed_bench.study.places import Place
 from walspeed_bench.study.plan import QUICK
 from walspeed_bench.study.results import Outcome, Run, Study
@@ -154,10 +155,10 @@ def test_durations():
     assert [command.duration(given) for given in ("90s", "10m", "4h")] == [90, 600, 14400]
 
 
-def test_list_has_all_nine_plots(capsys):
+def test_list_has_all_ten_plots(capsys):
     assert cli.main(["study", "--list"]) == 0
     out = capsys.readouterr().out
-    assert all(f" {number}. " in out for number in range(1, 10))
+    assert all(f" {number}. " in out for number in range(1, 11))
 
 
 def test_every_side_leads_a_round_in_turn():
@@ -174,6 +175,30 @@ def test_hours_of_readings_take_bounded_room_and_keep_a_stall():
     assert len(readings.samples) == trace.MAX_SAMPLES
     stalled = {"seconds": 90, "readings": 60, "tps": 590, "tps_min": 0, "tps_max": 600}
     assert readings.samples[1] == pytest.approx(stalled)
+
+
+def test_the_restart_is_plotted_from_the_launch_with_the_end_of_the_catch_up():
+    samples = restart.samples(Timeline(0, [(end, 0) for end in (0.6, 0.7, 1.2, 61)]), 60)
+    assert [(s["tps"], s["commits"]) for s in samples[:5]] == [
+        (0, 0),
+        (0, 0),
+        (8, 2),
+        (0, 2),
+        (4, 3),
+    ]
+    assert samples[-1] == {"seconds": 60, "tps": 0, "commits": 3}
+
+    figures = {"wal_bytes": 500 << 20, "caught_up_s": 2}
+    run = Run(SIMULATED.name, "walspeed", 0, {"duration_s": 60}, figures, {}, None, samples)
+    words = words_of(page.render(study(Outcome("restart", runs=[run]))).plots["10-restart"])
+    assert "500 MB of WAL; none cached" in words
+    assert "walspeed has rebuilt every page" in words
+
+
+def test_a_study_that_an_earlier_release_saved_is_read():
+    saved = asdict(study())
+    del saved["plan"]["restart_s"]
+    assert results.from_json(saved).plan.seconds == QUICK.seconds
 
 
 def test_a_sample_counts_for_its_innermost_activity():

@@ -97,10 +97,12 @@ def test_every_part(directory, output):
     parts = parts_in(output)
     assert {name: part["status"] for name, part in parts.items()} == {p.name: "done" for p in PARTS}
     plots = [file.read_text("utf-8") for file in (output / "plots").iterdir()]
-    assert len(plots) == 9
+    assert len(plots) == 10
     assert all("EMULATED" in plot or "SIMULATED" in plot for plot in plots)
     for run in parts["timeline"]["runs"]:
         assert run["case"]["recycled"] or not run["figures"]["segments_recycled"]
+    for run in parts["restart"]["runs"]:
+        assert ("caught_up_s" in run["figures"]) == (run["side"] == "walspeed")
     ran = {(run["place"], run["case"]["method"]) for run in parts["sync"]["runs"]}
     assert ("sim1ms", "open_direct") in ran
     assert list(directory.iterdir()) == []

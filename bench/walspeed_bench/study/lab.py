@@ -7,17 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from walspeed_harness.cluster import Cluster, Settings, scratch_dir, setting_text
+from walspeed_harness.cluster import Cluster, Settings, make_server_dir, scratch_dir, setting_text
 
 from ..commit import runs
 from ..commit.cases import LoadCase
 from ..common import counters, testbed
 from ..common.counters import Counters
 from ..common.errors import BenchError
+from ..common.header import STOCK, WALSPEED
 from ..common.interrupts import enter_whole
+from ..common.media import Medium
 from ..common.options import Options
 from ..common.testbed import Side, Testbed
 from ..common.workloads import Workload
+from ..replay.prepared import Store
+from ..replay.recovery import Bed
 from . import sides
 from .places import MAIN, Place
 from .plan import Plan
@@ -69,6 +73,18 @@ class Lab:
         if side.engine == "ring":
             wanted["walspeed.ring_directory"] = self._rings(trial.place)
         return side.varied(side.name, wanted)
+
+    def replaying_side(self, trial: Trial) -> Side:
+        """Stock or walspeed, with no settings."""
+        if trial.side == WALSPEED:
+            return Side(WALSPEED, self.options.walspeed_bindir, {}, "auto")
+        return Side(STOCK, self.options.stock_bindir, {})
+
+    def bed(self) -> Bed:
+        """For the runs of the replay benchmark. Each workload is prepared once."""
+        prepared = make_server_dir(self.testbed.root(Medium.MACHINE) / "prepared")
+        store = Store(prepared, self.testbed, self.options.stock_bindir, self.plan.percent)
+        return Bed(self.testbed, store, self.sockets, self.options.stock_bindir)
 
     def _rings(self, place: Place) -> Path:
         return self.root(place) / "rings"

@@ -19,6 +19,7 @@ class Plan:
     prepared_mb: Sequence[int]
     relation_kb: Sequence[int]
     standby_rate: int
+    restart_s: int = 60  # of each run from a launch
 
     def scaled(self, sizes: Sequence[int], unit: int = 1) -> list[int]:
         """The sizes at `percent`, in whole units, each once."""
@@ -50,4 +51,5 @@ QUICK = Plan(
     prepared_mb=(64, 256, 1024),
     relation_kb=(8, 64, 512, 2048, 8192, 32768),
     standby_rate=7000,
+    restart_s=30,
 )

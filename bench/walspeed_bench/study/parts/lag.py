@@ -8,15 +8,11 @@ from functools import partial
 from statistics import mean
 from threading import Event
 
-from walspeed_harness.cluster import Cluster, make_server_dir
+from walspeed_harness.cluster import Cluster
 
 from ...common.errors import BenchError
 from ...common.header import STOCK, WALSPEED
-from ...common.media import Medium
-from ...common.testbed import Side
 from ...replay import standby as standbys
-from ...replay.prepared import Store
-from ...replay.recovery import Bed
 from ...replay.standby import BATCHES_A_SECOND
 from ...replay.workloads import LARGE_BANK, share
 from .. import trace
@@ -87,14 +83,7 @@ def _load(primary: Cluster, standby: Cluster, rate: int, duration_s: int) -> tup
 
 
 def _measure(lab: Lab, trial: Trial) -> Iterator[Run]:
-    options = lab.options
-    side = Side(STOCK, options.stock_bindir, {})
-    if trial.side == WALSPEED:
-        side = Side(WALSPEED, options.walspeed_bindir, {}, "auto")
-    prepared = make_server_dir(lab.testbed.root(Medium.MACHINE) / "prepared")
-    store = Store(prepared, lab.testbed, options.stock_bindir, lab.plan.percent)
-    bed = Bed(lab.testbed, store, lab.sockets, options.stock_bindir)
-
+    side, bed = lab.replaying_side(trial), lab.bed()
     with standbys.servers(bed, LARGE_BANK, side, "async", trial.place.medium, _PRIMARY) as pair:
         primary, standby = pair
         watcher, rate = _load(primary, standby, trial.case["rate"], trial.case["duration_s"])
