@@ -5,14 +5,16 @@ import re
 import pytest
 
 from walspeed_bench import cli
+from walspeed_bench.demo import restart
 from walspeed_harness import builds, simdisk
 
 INSIDERS_WORDS = re.compile(r"\bgoal|\bmet\b|missed|[<>]=|sim1ms|inserts/|growth/", re.IGNORECASE)
 
 
 @pytest.fixture
-def demo(work, capsys):
+def demo(work, capsys, monkeypatch):
     """demo(): the results and the progress of a very short run, with the check build."""
+    monkeypatch.setattr(restart, "PERCENT", 1)
 
     def run():
         short = ["--rounds=1", "--seconds=1", f"--dir={work}"]
@@ -50,6 +52,9 @@ def test_without_the_simulated_disk_it_says_what_was_left_out(demo, monkeypatch)
     assert rows(out) == ["Small commits, your disk"]
     assert "Small commits, simulated disk: skipped: no FUSE" in out
     assert re.search(r"[1-9][\d,]* commits were acknowledged, 0 lost", out)
+    assert re.search(r"^the first commit +[\d.]+ +[\d.]+ +[\d.]+ *$", out, re.MULTILINE)
+    assert "walspeed opened first" in out
+    assert re.search(r"Nothing was lost: .* all [1-9][\d,]* commits since", out)
     assert "kill -9" in out
     assert "A power cut needs the simulated disk: no FUSE" in out
     assert "Cut the power" not in out

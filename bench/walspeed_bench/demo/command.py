@@ -1,4 +1,4 @@
-"""`walspeed-bench demo`: a short comparison, a crash, and what to do next."""
+"""`walspeed-bench demo`: a short comparison, a restart, a crash, and what to do next."""
 
 import os
 
@@ -6,7 +6,7 @@ from ..commit import command as commit
 from ..common.errors import BenchError
 from ..common.options import Options
 from ..common.render import console
-from . import comparison, crash
+from . import comparison, crash, restart
 
 ROUNDS = 3
 SECONDS = 1
@@ -51,10 +51,13 @@ def run(options: Options) -> None:
     out = console()
     out.print("Comparing stock PostgreSQL with walspeed under pgbench, for about a minute.")
     report = commit.measure(comparison.cases(), options)
+    out.print("Restarting each of them after a crash.")
+    restarts = restart.measure(options)
     out.print("Crashing walspeed under load.")
     outcome = crash.crash_and_recover(options.walspeed_bindir, options.directory)
 
     comparison.print_report(out, report)
+    restart.print_report(out, restarts)
     out.print("", describe_crash(outcome), "", sep="\n")
     if outcome.lost:
         raise BenchError("acknowledged commits were lost: do not use this build")
