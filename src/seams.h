@@ -200,6 +200,9 @@ extern void walspeed_pending_flush_relation(Relation relation);
 extern void walspeed_catch_up_before_requests(void);
 extern void walspeed_catch_up_before_checkpoint(void);
 
+/* replay/writes/checkpointer_access.c */
+extern void walspeed_checkpointer_wrote_page(int flags);
+
 /* replay/restart/opening.c */
 extern bool walspeed_open_early(TimeLineID tli);
 extern void walspeed_opened(void);

@@ -62,6 +62,7 @@ static const struct config_enum_entry fault_options[] = {
 	{"no_settling", WALSPEED_FAULT_NO_SETTLING, false},
 	{"no_checkpoint_wait", WALSPEED_FAULT_NO_CHECKPOINT_WAIT, false},
 	{"no_rebuild_for_copy", WALSPEED_FAULT_NO_REBUILD_FOR_COPY, false},
+	{"no_reloads", WALSPEED_FAULT_NO_RELOADS, false},
 	{"no_trim_sync", WALSPEED_FAULT_NO_TRIM_SYNC, false},
 	{"no_standby_snapshot", WALSPEED_FAULT_NO_STANDBY_SNAPSHOT, false},
 	{"pending_at_restartpoint", WALSPEED_FAULT_PENDING_AT_RESTARTPOINT, false},

@@ -31,10 +31,10 @@
 #include "walspeed/os/clock.h"
 #include "walspeed/replay/restart/catch_up.h"
 #include "walspeed/replay/restart/chain_reader.h"
-#include "walspeed/replay/restart/checkpointer_access.h"
 #include "walspeed/replay/restart/files.h"
 #include "walspeed/replay/restart/pending.h"
 #include "walspeed/replay/stats.h"
+#include "walspeed/replay/writes/checkpointer_access.h"
 #include "walspeed/replay/writes/cleaner.h"
 #include "walspeed/replay/writes/forecast.h"
 #include "walspeed/seams.h"
@@ -391,6 +391,7 @@ walspeed_catch_up_before_checkpoint(void)
 
 	/* A rebuilder may have ended the round. */
 	walspeed_chain_reader_unmap();
+	WALSPEED_INJECTION_POINT("checkpoint-begins");
 }
 
 /* ---- The rebuilders ---- */

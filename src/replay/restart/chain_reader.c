@@ -49,6 +49,7 @@ typedef struct Space
 static XLogReaderState *reader;
 static Space gathered;			/* a record that spans pages */
 static Space decoded;
+static XLogRecPtr images_lsn;	/* of the record there, if it can be used again */
 
 /* While this is not NULL, it has the address of each segment, or NULL. */
 static char **mappings;
@@ -61,6 +62,7 @@ static XLogSegNo open_segno;
 static Space piece;
 static XLogRecPtr piece_start;
 static XLogRecPtr piece_end;
+static XLogRecPtr gathering_to; /* at or past the end of the record in hand */
 
 static char *
 space_for(Space *space, Size size)
@@ -189,7 +191,7 @@ read_piece(const WalspeedChainReader *chain, XLogRecPtr start, XLogRecPtr end)
 {
 	XLogSegNo	segno = segment_of(start);
 	XLogRecPtr	limit = Min(start + PIECE_SIZE, (segno + 1) * wal_segment_size);
-	XLogRecPtr	wanted = Max(end, start + USUAL_LENGTH);
+	XLogRecPtr	wanted = Max(Max(end, gathering_to), start + USUAL_LENGTH);
 	ssize_t		got;
 
 	for (int i = chain->index; i < links_in_cell(chain) && position_of(chain->cell->links[i]) < wanted + MAX_GAP; i++)
@@ -258,11 +260,13 @@ report_changed(XLogRecPtr lsn)
 static inline XLogRecord *
 gather(const WalspeedChainReader *chain, XLogRecPtr lsn, XLogRecPtr *end)
 {
-	/* The length comes first, and is never split. */
-	uint32		length = *(uint32 *) bytes_at(chain, lsn, sizeof(uint32));
 	XLogRecPtr	at = lsn;
+	uint32		length;
 	char	   *whole;
 
+	/* The length comes first, and is never split. */
+	gathering_to = InvalidXLogRecPtr;
+	length = *(uint32 *) bytes_at(chain, lsn, sizeof(uint32));
 	if (length < SizeOfXLogRecord || lsn + length > walspeed_chains->end)
 		report_changed(lsn);
 	if (lsn % XLOG_BLCKSZ + length <= XLOG_BLCKSZ)
@@ -271,6 +275,7 @@ gather(const WalspeedChainReader *chain, XLogRecPtr lsn, XLogRecPtr *end)
 		return (XLogRecord *) bytes_at(chain, lsn, length);
 	}
 
+	gathering_to = lsn + length + (length / XLOG_BLCKSZ + 2) * SizeOfXLogLongPHD;
 	whole = space_for(&gathered, Max(length, 2 * BLCKSZ));
 	for (uint32 done = 0, count; done < length; done += count, at += count)
 	{
@@ -317,7 +322,7 @@ walspeed_chain_read(const WalspeedChain *chain)
 
 /*
  * Returns a reader that has just read the next record, or NULL after the last.
- * The caller may change the record, which lasts until the next call.
+ * It lasts until the next call. The caller may change it, unless it is only images.
  */
 XLogReaderState *
 walspeed_chain_next(WalspeedChainReader *chain)
@@ -338,11 +343,18 @@ walspeed_chain_next(WalspeedChainReader *chain)
 	lsn = position_of(chain->cell->links[chain->index++]);
 	chain->left--;
 
+	/* A bulk load logs 32 pages in a record, and those are rebuilt one after another. */
+	if (lsn == images_lsn)
+		return reader;
+	images_lsn = InvalidXLogRecPtr;
+
 	record = gather(chain, lsn, &reader->EndRecPtr);
 	reader->ReadRecPtr = lsn;
 	reader->record = (DecodedXLogRecord *) space_for(&decoded, DecodeXLogRecordRequiredSpace(Max(record->xl_tot_len, 2 * BLCKSZ)));
 	if (!crc_is_right(record) || !DecodeXLogRecord(reader, reader->record, record, lsn, &message))
 		report_changed(lsn);
 	reader->record->next_lsn = reader->EndRecPtr;
+	if (XLogRecGetRmid(reader) == RM_XLOG_ID)
+		images_lsn = lsn;
 	return reader;
 }

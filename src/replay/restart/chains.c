@@ -152,6 +152,7 @@ walspeed_fork_enter(const RelFileLocator *locator, ForkNumber number)
 	fork->next_in_bucket = *bucket;
 	fork->next = walspeed_chains->forks;
 	LWLockInitialize(&fork->lock, walspeed_chains->fork_tranche);
+	pg_atomic_init_u32(&fork->waiters, 0);
 	walspeed_chains->forks = *bucket = walspeed_cell_number(fork);
 	return fork;
 }
@@ -211,6 +212,7 @@ walspeed_chain_enter(WalspeedFork *fork, BlockNumber block)
 	pg_atomic_init_u32(&chain->free_space, WALSPEED_NO_FREE_SPACE);
 	chain->fork = walspeed_cell_number(fork);
 	chain->block = block;
+	fork->span = Max(fork->span, block + 1);
 	return chain;
 }
 

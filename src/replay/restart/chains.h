@@ -76,6 +76,7 @@ typedef struct WalspeedFork
 	RelFileLocator locator;
 	uint8		number;			/* a ForkNumber */
 	uint8		height;			/* of the tree that leads to its chains */
+	BlockNumber span;			/* above all blocks that have one */
 	WalspeedCell root;
 	WalspeedCell next_in_bucket;
 	WalspeedCell next;			/* in the list of all forks */
@@ -89,6 +90,7 @@ typedef struct WalspeedFork
 
 	/* Shared while the catch-up works on one of its pages. See pending.c. */
 	LWLock		lock;
+	pg_atomic_uint32 waiters;	/* for all holders to let go */
 } WalspeedFork;
 
 typedef struct WalspeedChains

@@ -163,13 +163,16 @@ walspeed_restart_choose(const ControlFileData *control, DBState state_found)
 void
 walspeed_restart_confirm(const ControlFileData *control, uint64 wal_bytes)
 {
-	struct statvfs space;
 	const char *reason = bar_in_settings(control);
+	struct statvfs space;
+	uint64		room = statvfs(XLOGDIR, &space) == 0 ? (uint64) space.f_bavail * space.f_frsize : 0;
 
-	if (reason == NULL &&
-		(statvfs(XLOGDIR, &space) != 0 ||
-		 (uint64) space.f_bavail * space.f_frsize < wal_bytes + 2 * (uint64) wal_segment_size))
+	if (reason == NULL && room < wal_bytes + 2 * (uint64) wal_segment_size)
 		reason = "pg_wal lacks room for as much WAL again";
 	if (reason != NULL)
 		walspeed_restart_stay_closed(WALSPEED_RESTART_PARALLEL, reason);
+
+	/* That checkpoint also waits for this, which can be long however little was replayed. */
+	if (walspeed_replay_stats->restart == WALSPEED_RESTART_INSTANT && room < (uint64) max_wal_size_mb * 1024 * 1024)
+		walspeed_data_sync_finish();
 }

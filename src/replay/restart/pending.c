@@ -31,6 +31,9 @@
 #include "walspeed/replay/stats.h"
 #include "walspeed/seams.h"
 
+/* The index's lock holds off interrupts, so it is let go after this many pages. */
+#define FLUSH_BATCH 256
+
 /* This process is in store_free_space(). */
 static bool storing_free_space;
 
@@ -112,7 +115,7 @@ walspeed_pending_read(BufferDesc *buffer, SMgrRelation file)
 }
 
 static void
-rebuild_if_pending(WalspeedChain *chain, void *argument)
+rebuild_if_pending(WalspeedChain *chain)
 {
 	const WalspeedFork *fork = walspeed_cell(chain->fork);
 	SMgrRelation file;
@@ -175,11 +178,11 @@ walspeed_pending_finish(WalspeedChain *chain)
 {
 	WalspeedFork *fork = walspeed_cell(chain->fork);
 
-	/* Otherwise a stream of shared locks could keep a drop waiting. */
-	if (pg_atomic_read_u32(&chain->state) == WALSPEED_CHAIN_VOID)
-		return;
+	/* Shared locks pass a waiter, so a stream of them could keep it out. */
+	while (pg_atomic_read_u32(&fork->waiters) > 0)
+		pg_usleep(100);
 	LWLockAcquire(&fork->lock, LW_SHARED);
-	rebuild_if_pending(chain, NULL);
+	rebuild_if_pending(chain);
 	store_free_space(chain);
 	LWLockRelease(&fork->lock);
 }
@@ -211,6 +214,16 @@ lock_index(void)
 	return true;
 }
 
+/* Returns when the catch-up is done with whatever pages of the fork it had begun on. */
+static void
+await_catch_up(WalspeedFork *fork)
+{
+	pg_atomic_fetch_add_u32(&fork->waiters, 1);
+	LWLockAcquire(&fork->lock, LW_EXCLUSIVE);
+	LWLockRelease(&fork->lock);
+	pg_atomic_fetch_sub_u32(&fork->waiters, 1);
+}
+
 static void
 cancel(WalspeedFork *fork, BlockNumber first)
 {
@@ -223,10 +236,8 @@ cancel(WalspeedFork *fork, BlockNumber first)
 	fork->extent = 0;
 
 	/* Whoever had begun on one of the pages must be done before its buffer is dropped. */
-	if (WALSPEED_FAULT(NO_CATCH_UP_LOCK))
-		return;
-	LWLockAcquire(&fork->lock, LW_EXCLUSIVE);
-	LWLockRelease(&fork->lock);
+	if (!WALSPEED_FAULT(NO_CATCH_UP_LOCK))
+		await_catch_up(fork);
 }
 
 /* For DropRelationBuffers(), before it drops any, and in a critical section. */
@@ -264,21 +275,44 @@ walspeed_pending_drop_database(Oid database)
 	LWLockRelease(&walspeed_chains->lock);
 }
 
+/* Finishes some of the fork's pages, from "first" on. Returns whether more may follow. */
+static bool
+finish_batch(const RelFileLocator *locator, ForkNumber number, uint64 first)
+{
+	WalspeedFork *fork;
+	bool		more = false;
+
+	if (!lock_index())
+		return false;
+	fork = walspeed_fork_find(locator, number);
+	if (fork != NULL)
+	{
+		for (uint64 block = first; block < first + FLUSH_BATCH; block++)
+		{
+			WalspeedChain *chain = walspeed_chain_find(fork, block);
+
+			if (chain != NULL)
+				walspeed_pending_finish(chain);
+		}
+		more = first + FLUSH_BATCH < fork->span;
+		if (!more)
+			await_catch_up(fork);
+	}
+	LWLockRelease(&walspeed_chains->lock);
+	return more;
+}
+
 /*
  * For FlushRelationBuffers(), whose callers go on to read the relation's files.
- * Rebuilds its pending pages, so that it finds them in the pool.
+ * Rebuilds its pending pages, so that it finds them in the pool. Afterwards the
+ * catch-up has nothing left to store in the free space map either.
  */
 void
 walspeed_pending_flush_relation(Relation relation)
 {
-	if (WALSPEED_FAULT(NO_REBUILD_FOR_COPY) || !lock_index())
+	if (WALSPEED_FAULT(NO_REBUILD_FOR_COPY))
 		return;
 	for (ForkNumber number = 0; number <= MAX_FORKNUM; number++)
-	{
-		WalspeedFork *fork = walspeed_fork_find(&relation->rd_locator, number);
-
-		if (fork != NULL)
-			walspeed_fork_visit(fork, 0, rebuild_if_pending, NULL);
-	}
-	LWLockRelease(&walspeed_chains->lock);
+		for (uint64 first = 0; finish_batch(&relation->rd_locator, number, first); first += FLUSH_BATCH)
+			CHECK_FOR_INTERRUPTS();
 }

@@ -146,6 +146,7 @@ walspeed_data_sync_finish(void)
 	{
 		WALSPEED_INJECTION_POINT("relations-not-synced");
 		walspeed_sync_relations(&shared->synced, note_failure, &shared->files_left);
+		WALSPEED_INJECTION_POINT("relations-synced");
 
 		/*
 		 * If anyone has noted a failure, this leaves it, and puts it in

@@ -21,15 +21,14 @@
 #include "common/file_utils.h"
 #include "common/relpath.h"
 #include "miscadmin.h"
-#include "postmaster/bgwriter.h"
 #include "postmaster/startup.h"
 #include "storage/fd.h"
-#include "storage/procsignal.h"
 #include "walspeed/core/faults.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/device.h"
 #include "walspeed/replay/stats.h"
+#include "walspeed/replay/writes/checkpointer_access.h"
 #include "walspeed/replay/writes/data_sync_policy.h"
 #include "walspeed/replay/writes/data_sync_walk.h"
 
@@ -204,22 +203,15 @@ visit(Walk *walk, FileSystem *fs, const char *path, bool is_directory)
 {
 	int			fd;
 
+	/* Redo, and clients once the server is open, would stall until we end. */
+	if (AmCheckpointerProcess())
+		walspeed_checkpointer_attend();
 	if (walk->pass == PASS_COUNT)
 		fs->files_left++;
 	if (walk->pass == PASS_COUNT || fs->way == WAY_DONE || (walk->pass == PASS_START && is_directory))
 		return;
 	publish_files_left(walk);
-	if (AmCheckpointerProcess())
-	{
-		/*
-		 * Redo waits for these when it drops files, and would stall until we
-		 * end.
-		 */
-		AbsorbSyncRequests();
-		if (ProcSignalBarrierPending)
-			ProcessProcSignalBarrier();
-	}
-	else
+	if (!AmCheckpointerProcess())
 		ereport_startup_progress("syncing data directory (fsync), elapsed time: %ld.%02d s, current path: %s", path);
 
 	fd = OpenTransientFile(path, is_directory ? O_RDONLY : O_RDWR);

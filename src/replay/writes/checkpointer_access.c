@@ -1,0 +1,45 @@
+/*-------------------------------------------------------------------------
+ *
+ * checkpointer_access.c
+ *	  Keeps the checkpointer responsive during its long work after a crash.
+ *
+ * The server may be open by then. Only the checkpointer tells backends that
+ * synchronous_standby_names has been set, and until it does, commits do not wait.
+ *
+ * This file is included at the end of checkpointer.c, not compiled on its own.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "walspeed/core/faults.h"
+#include "walspeed/replay/writes/checkpointer_access.h"
+
+void
+walspeed_checkpointer_attend(void)
+{
+	AbsorbSyncRequests();
+	if (!WALSPEED_FAULT(NO_RELOADS))
+		ProcessCheckpointerInterrupts();
+
+	/* During a shutdown no further segment may be begun. */
+	if (!ShutdownXLOGPending)
+		CheckArchiveTimeout();
+}
+
+/*
+ * CheckpointWriteDelay() calls this. By itself it reloads only when it has time
+ * to sleep, which the checkpoint after an early opening never has. A reload may
+ * write WAL, and must therefore stay out of a shutdown checkpoint.
+ */
+void
+walspeed_checkpointer_wrote_page(int flags)
+{
+	if (!(flags & (CHECKPOINT_IS_SHUTDOWN | CHECKPOINT_END_OF_RECOVERY)) && !WALSPEED_FAULT(NO_RELOADS))
+		ProcessCheckpointerInterrupts();
+}
+
+bool
+walspeed_checkpoint_is_awaited(void)
+{
+	return ShutdownXLOGPending || ShutdownRequestPending ||
+		(((volatile CheckpointerShmemStruct *) CheckpointerShmem)->ckpt_flags & CHECKPOINT_WAIT) != 0;
+}
