@@ -185,7 +185,7 @@ extern bool walspeed_rebuilding;
 extern Buffer walspeed_rebuild_buffer(const RelFileLocator *file, ForkNumber fork,
 									  BlockNumber block, ReadBufferMode mode);
 extern Buffer walspeed_rebuild_map_buffer(const RelFileLocator *file, BlockNumber block);
-extern void walspeed_rebuild_free_space(const RelFileLocator *file, BlockNumber block, Size space);
+extern void walspeed_rebuild_free_space(const RelFileLocator *file, BlockNumber block);
 
 /* replay/restart/pending.c */
 extern bool walspeed_pending_read(BufferDesc *buffer, SMgrRelation file);

@@ -47,6 +47,7 @@
 #include "walspeed/replay/records/decoder.h"
 #include "walspeed/replay/records/window.h"
 #include "walspeed/replay/replay.h"
+#include "walspeed/replay/restart/analysis.h"
 #include "walspeed/replay/restart/restart.h"
 #include "walspeed/replay/state.h"
 #include "walspeed/replay/writes/behind.h"
@@ -151,7 +152,7 @@ walspeed_replay_begin(XLogRecPtr lsn)
 	walspeed_reads_begin();
 	walspeed_depth_begin();
 	walspeed_progress_begin(lsn);
-	walspeed_window_begin(tick);
+	walspeed_window_begin(tick, walspeed_analysis_warm);
 	walspeed_replay_state_set(true);
 	ereport(LOG, errmsg("walspeed: replay on: %s; %s", describe_reads(), helpers));
 }

@@ -237,8 +237,9 @@ def _restart_notes(result: RecoveryResult | ThroughputResult | GrowthResult) -> 
     reasons = {
         run.counters.get("restart_reason")
         for run in result.runs
-        if run.counters and run.side != SERIAL
+        if run.counters and run.side != SERIAL and run.counters.get("restart") != "instant"
     }
+    reasons.discard("walspeed.restart says so")
     notes = [
         f"{result.name}: walspeed stayed closed: {why}." for why in sorted(filter(None, reasons))
     ]

@@ -145,7 +145,6 @@ static bool
 reclaim(void)
 {
 	uint64		released;
-	char	   *message;
 
 	/*
 	 * Pairs with the write in publish_released(). Without it, we could
@@ -155,9 +154,19 @@ reclaim(void)
 	Assert(released <= decoded);
 	if (released <= reclaimed)
 		return false;
-	for (; reclaimed < released; reclaimed++)
-		(void) XLogNextRecord(reader, &message);
-	XLogReleasePreviousRecord(reader);
+	reclaimed = released;
+
+	/* Releasing them one by one would fetch each back from the other processor. */
+	if (released == decoded)
+	{
+		reader->decode_queue_head = reader->decode_queue_tail = NULL;
+		reader->decode_buffer_head = reader->decode_buffer_tail = reader->decode_buffer;
+	}
+	else
+	{
+		reader->decode_buffer_head = reader->decode_buffer + walspeed_decoder->offsets[released % WALSPEED_DECODER_RECORDS];
+		reader->decode_queue_head = (DecodedXLogRecord *) reader->decode_buffer_head;
+	}
 	return true;
 }
 
@@ -227,7 +236,7 @@ decode(const WalspeedGrant *grant, uint32 number)
 		 * instead.
 		 */
 		Assert(!record->oversized);
-		decoded++;
+		walspeed_decoder->offsets[decoded++ % WALSPEED_DECODER_RECORDS] = (char *) record - walspeed_decoder->buffer;
 
 		/*
 		 * Such a record needs state that only the stock reader has, so it is
@@ -236,8 +245,6 @@ decode(const WalspeedGrant *grant, uint32 number)
 		if (reader->latestPageTLI != grant->page_tli ||
 			reader->overwrittenRecPtr != InvalidXLogRecPtr || walspeed_may_switch_timeline(record))
 			return decoded - 1;
-		walspeed_decoder->offsets[(decoded - 1) % WALSPEED_DECODER_RECORDS] =
-			(char *) record - walspeed_decoder->buffer;
 
 		if (record->next_lsn - published_lsn < PUBLISH_BYTES)
 			continue;

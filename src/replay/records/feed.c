@@ -23,6 +23,7 @@
 #include "walspeed/replay/records/feed.h"
 #include "walspeed/replay/records/wal_file.h"
 #include "walspeed/replay/stats.h"
+#include "walspeed/seams.h"
 
 /* With less to decode, as on a standby that keeps up, a grant only adds delay. */
 #define MIN_GRANT (256 * 1024)
@@ -38,6 +39,10 @@
 
 /* Records are written by another processor, and are asked for this far ahead. */
 #define WARM_BYTES 2048
+
+/* The analysis reads no page image, so it asks for just the start of a later record. */
+#define WARM_RECORDS 24
+#define RECORD_START 320
 
 bool		walspeed_feed_on;
 
@@ -225,6 +230,16 @@ wait_for_decoder(void)
 	return false;
 }
 
+/* Asks for those bytes of the decoder's buffer that the last call did not. */
+static inline void
+warm(uint32 from, uint32 to)
+{
+	if (warmed < from || warmed > to + 64)
+		warmed = TYPEALIGN_DOWN(64, from);
+	for (; warmed < to; warmed += 64)
+		__builtin_prefetch(walspeed_decoder->buffer + warmed);
+}
+
 /*
  * Returns the next record, and moves the stock reader past it. The feed must
  * be on. The record is in shared memory, and lasts until
@@ -247,10 +262,14 @@ walspeed_feed_next(XLogReaderState *reader, bool wait)
 	Assert(released <= taken && taken < available);
 	offset = walspeed_decoder->offsets[taken++ % WALSPEED_DECODER_RECORDS];
 	record = (DecodedXLogRecord *) (walspeed_decoder->buffer + offset);
-	if (warmed - offset > WARM_BYTES + 64)
-		warmed = offset;
-	for (; warmed < offset + WARM_BYTES; warmed += 64)
-		__builtin_prefetch(walspeed_decoder->buffer + warmed);
+	if (!walspeed_analysing)
+		warm(offset, offset + WARM_BYTES);
+	else if (taken + WARM_RECORDS < available)
+	{
+		offset = walspeed_decoder->offsets[(taken + WARM_RECORDS) % WALSPEED_DECODER_RECORDS];
+		warm(offset, offset + RECORD_START);
+		__builtin_prefetch(&walspeed_decoder->offsets[(taken + 3 * WARM_RECORDS) % WALSPEED_DECODER_RECORDS]);
+	}
 
 	/* The decoder has checked this link too, but not against our position. */
 	if (unlikely(record->header.xl_prev != reader->DecodeRecPtr))

@@ -83,6 +83,7 @@ static bool closed;
 static TimeLineID latest_page_tli;
 
 static WalspeedTick tick;
+static WalspeedPreview preview;
 
 /*
  * What the views have been told so far, and where the last retired record
@@ -100,10 +101,11 @@ slot_at(uint64 number)
 
 /* replay.c calls this before it sets walspeed_running_window. */
 void
-walspeed_window_begin(WalspeedTick callback)
+walspeed_window_begin(WalspeedTick on_tick, WalspeedPreview on_batch)
 {
 	Assert(!walspeed_running_window);
-	tick = callback;
+	tick = on_tick;
+	preview = on_batch;
 }
 
 /*
@@ -254,10 +256,16 @@ look_ahead(XLogReaderState *reader)
 static inline void
 admit_for_analysis(XLogReaderState *reader)
 {
+	const DecodedXLogRecord *batch[BATCH];
+
 	Assert(examined == retired);
-	if (admitted == retired)
-		while (admitted - retired < BATCH && admit(reader))
-			continue;
+	if (admitted > retired)
+		return;
+	while (admitted - retired < BATCH && admit(reader))
+		continue;
+	for (int i = 0; i < admitted - retired; i++)
+		batch[i] = slot_at(retired + i)->record;
+	preview(batch, admitted - retired);
 }
 
 /* The kernel has dropped pages that we hinted, so ask for them once more. */

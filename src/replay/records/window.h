@@ -8,7 +8,7 @@
 #ifndef WALSPEED_REPLAY_WINDOW_H
 #define WALSPEED_REPLAY_WINDOW_H
 
-#include "access/xlogdefs.h"
+#include "access/xlogreader.h"
 
 /*
  * Periodic work, which the window runs between records: every few hundred,
@@ -17,8 +17,11 @@
  */
 typedef void (*WalspeedTick) (int64 now_ns, XLogRecPtr lsn);
 
+/* Shows the analysis the records that it will get next. */
+typedef void (*WalspeedPreview) (const DecodedXLogRecord **records, int count);
+
 /* The rest is in seams.h. */
-extern void walspeed_window_begin(WalspeedTick callback);
+extern void walspeed_window_begin(WalspeedTick on_tick, WalspeedPreview on_batch);
 extern void walspeed_window_clear(void);
 
 #endif							/* WALSPEED_REPLAY_WINDOW_H */

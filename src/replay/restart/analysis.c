@@ -25,6 +25,7 @@
 #include "walspeed/core/injection.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/os/memory.h"
+#include "walspeed/pool/prefetch.h"
 #include "walspeed/replay/restart/analysis.h"
 #include "walspeed/replay/restart/catch_up.h"
 #include "walspeed/replay/restart/files.h"
@@ -36,6 +37,8 @@
 
 #define HEAP_BLOCKS_PER_MAP_PAGE \
 	((BLCKSZ - MAXALIGN(SizeOfPageHeaderData)) * BITS_PER_BYTE / BITS_PER_HEAPBLOCK)
+
+#define MAX_WARMED 16
 
 #define MIN_ROUND_WAL ((uint64) 64 * 1024 * 1024)
 
@@ -257,6 +260,30 @@ link_record(XLogReaderState *record)
 	if (rmid == RM_HEAP_ID || rmid == RM_HEAP2_ID)
 		link_unnamed_maps(record);
 	walspeed_chains->end = record->EndRecPtr;
+}
+
+/*
+ * The index is too large for the processor's cache, and a record misses it for
+ * its chain and again for the chain's end. This lets the misses of several overlap.
+ */
+void
+walspeed_analysis_warm(const DecodedXLogRecord **records, int count)
+{
+	WalspeedChain *chains[MAX_WARMED];
+	int			found = 0;
+
+	for (int i = 0; i < count && found < MAX_WARMED; i++)
+	{
+		const DecodedBkpBlock *block = &records[i]->blocks[0];
+
+		if (records[i]->max_block_id < 0 || !block->in_use)
+			continue;
+		chains[found] = walspeed_chain_find(walspeed_fork_find(&block->rlocator, block->forknum), block->blkno);
+		if (chains[found] != NULL)
+			walspeed_warm_line(chains[found++]);
+	}
+	for (int i = 0; i < found; i++)
+		walspeed_warm_line(walspeed_cell(chains[i]->last));
 }
 
 /* These are the managers whose routines are known to treat each page by itself. */

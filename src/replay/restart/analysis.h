@@ -8,10 +8,12 @@
 #ifndef WALSPEED_RESTART_ANALYSIS_H
 #define WALSPEED_RESTART_ANALYSIS_H
 
+#include "access/xlogreader.h"
 #include "catalog/pg_control.h"
 
 /* For the startup process. */
 extern void walspeed_analysis_begin(const ControlFileData *control, XLogRecPtr lsn);
+extern void walspeed_analysis_warm(const DecodedXLogRecord **records, int count);
 extern void walspeed_analysis_end(void);
 extern double walspeed_analysis_seconds_put_off(uint64 wal_left);
 

@@ -53,6 +53,7 @@ typedef struct Job
 	const BufferTag *tag;
 	XLogReaderState *record;	/* the one being applied, if any */
 	bool		page_taken;		/* a routine has asked for the page */
+	bool		has_free_space; /* a routine would have told the map */
 	uint32		skipped;		/* records that found it empty */
 	Caller		caller;
 } Job;
@@ -152,14 +153,14 @@ walspeed_rebuild_map_buffer(const RelFileLocator *file, BlockNumber block)
 }
 
 /*
- * Likewise for XLogRecordPageWithFreeSpace(). The catch-up stores the last value
- * later. What a routine says of a scratch page is false.
+ * Likewise for XLogRecordPageWithFreeSpace(). We measure the page once, when it
+ * is complete, and the catch-up stores that later. Meanwhile PageGetHeapFreeSpace()
+ * spares itself a search of the page.
  */
 void
-walspeed_rebuild_free_space(const RelFileLocator *file, BlockNumber block, Size space)
+walspeed_rebuild_free_space(const RelFileLocator *file, BlockNumber block)
 {
-	if (is_target(file, MAIN_FORKNUM, block))
-		pg_atomic_write_u32(&job.chain->free_space, space);
+	job.has_free_space |= is_target(file, MAIN_FORKNUM, block);
 }
 
 /* ---- Running them ---- */
@@ -321,6 +322,8 @@ walspeed_rebuild(WalspeedChain *chain, SMgrRelation file, const BufferTag *tag, 
 	if (!chain->from_scratch)
 		read_page(file, page);
 	apply_chain(page);
+	if (job.has_free_space)
+		pg_atomic_write_u32(&chain->free_space, PageGetHeapFreeSpace(page));
 
 	/*
 	 * Stock says nothing. An empty page of a map has no bits to clear, and
