@@ -111,7 +111,7 @@ def run(
             counters.check(found, "records")
             if int(str(side.settings.get("walspeed.restore_ahead", 0))):
                 counters.check(found, "segments_fetched_ahead")
-            found = counters.from_view(cluster) | found
+            found |= counters.from_view(cluster)
             counters.check_restart(found, side)
         cluster.stop()
         _verify(cluster, bed.stock_bindir, recovery.workload, crashed, side, len(timeline.commits))
