@@ -9,13 +9,15 @@ import pytest
 
 from rigs.ledger import Violation
 from rigs.write_paths import UNDRAINED
+from support.modes import SERIAL
 from walspeed_harness.cluster import ServerError
 
 LOST = "acknowledged commits were lost"
 
 # With no eviction and no checkpoint, no page is written ahead of lost WAL. Such a page would stop
-# recovery before the audit could report the loss.
-STILL = {"shared_buffers": "16MB", "max_wal_size": "256MB", **UNDRAINED}
+# recovery before the audit could report the loss. An instant restart would leave a checkpoint
+# running after each recovery.
+STILL = {"shared_buffers": "16MB", "max_wal_size": "256MB", **UNDRAINED, **SERIAL}
 
 # A disk whose requests complete far out of order, and where no flush makes them queue.
 UNRULY = {"cache": "none", "latency_us": 500, "jitter_us": 8000}

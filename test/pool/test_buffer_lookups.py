@@ -85,10 +85,12 @@ def test_small_relations_are_looked_up_and_large_ones_scanned_for(make_pool, set
             assert server.scalar("SELECT sum(id) FROM victim") == 55, name
 
 
-def test_buffers_that_recovery_loaded_are_found(make_pool):
-    server = make_pool()
+@pytest.mark.parametrize("mode", ["serial", "instant"])
+def test_buffers_that_recovery_loaded_are_found(make_pool, mode):
+    server = make_pool({"walspeed.restart": mode})
     file = fill(server)
     restart(server, mode="immediate")
+    server.sql("CHECKPOINT")  # which waits for every page to be rebuilt
     assert server.scalar("SELECT count(*) FROM pg_buffercache WHERE relfilenode = %s", [file.name])
     with counting(server) as moved:
         server.sql("DROP TABLE victim")

@@ -1,4 +1,4 @@
-"""Cuts the power while walspeed replays WAL, and has stock finish what is left."""
+"""Cuts the power while walspeed replays WAL serially, and has stock finish what is left."""
 
 import os
 import re
@@ -20,6 +20,7 @@ BACKLOG: Mix = [*[Client.transfer] * 4, Client.two_phase, Client.asynchronous]
 _BACKLOG_COMMITS = 1000  # about 3 MB of WAL
 _MOST_CUTS = 20
 _SETTINGS: Settings = {
+    "walspeed.restart": "serial",
     "shared_buffers": "1MB",
     "max_wal_size": "256MB",
     "min_wal_size": "2MB",

@@ -53,6 +53,11 @@ def replays(logs: Iterable[Path]) -> Counter[str]:
     return Counter(_logged("replay (on|off|done):", logs))
 
 
+def instant_restarts(logs: Iterable[Path]) -> list[int]:
+    """How many pages were pending, each time that a server opened without a checkpoint."""
+    return [int(pages) for pages in _logged(r"restart open after .*, with (\d+) pages", logs)]
+
+
 def replay_totals(logs: Iterable[Path]) -> Counter[str]:
     """The counters of the replays that were done, added up."""
     return sum((totals(log.read_text("utf-8", "replace")) for log in logs), Counter())

@@ -18,6 +18,8 @@ SYNC = {"io_method": "sync"}
 NO_HELPERS = {"walspeed.debug_helpers": False}
 NO_IMAGES = {"full_page_writes": False}
 OFF = {"walspeed.replay": False}
+# Record by record, and with a checkpoint before the server opens.
+SERIAL = {"walspeed.restart": "serial"}
 
 HAS_DECODER = usable_processors() > 1
 DECODED = "decoded_ahead" if HAS_DECODER else ""

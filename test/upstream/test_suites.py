@@ -75,8 +75,13 @@ def replay_counts(name, logs, whole_suite):
     paths += " async_reads" if name == "disk-async" else ""
     if whole_suite or replays["done"]:  # a standby that is never promoted logs no counters
         Mode({}, paths if whole_suite else "").assert_used(counters)
-    return {"replays done": replays["done"]} | {
-        counter: counters[counter] for counter in ["records", *paths.split()]
+    instant = upstream.instant_restarts(logs)
+    assert instant or not whole_suite
+    return {
+        "replays done": replays["done"],
+        "instant restarts": len(instant),
+        "of them with pages pending": sum(pages > 0 for pages in instant),
+        **{counter: counters[counter] for counter in ["records", *paths.split()]},
     }
 
 
