@@ -158,7 +158,7 @@ walspeed_startup(const ControlFileData *control)
 	walspeed_pmem_sim_reset();
 	walspeed_ring_recover(control);
 	walspeed_scrub_startup(control);
-	walspeed_restart_startup(control);
+	walspeed_restart_startup(control, walspeed_wal_is_given_up());
 	if (walspeed_engine && walspeed_engine->startup)
 		walspeed_engine->startup();
 	walspeed_choice_announce();

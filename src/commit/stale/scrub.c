@@ -45,6 +45,12 @@ walspeed_scrub_startup(const ControlFileData *control)
 	given_up = walspeed_verdict_read(control->checkPoint).given_up;
 }
 
+bool
+walspeed_wal_is_given_up(void)
+{
+	return given_up;
+}
+
 static WalspeedWalEnd
 wal_end(TimeLineID tli, XLogRecPtr last_record, XLogRecPtr next_record, XLogRecPtr end)
 {

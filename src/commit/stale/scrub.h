@@ -13,4 +13,7 @@
 /* In the startup process, before recovery changes its copy of pg_control. */
 extern void walspeed_scrub_startup(const ControlFileData *control);
 
+/* After that: has the operator consented to this recovery's losing WAL? */
+extern bool walspeed_wal_is_given_up(void);
+
 #endif							/* WALSPEED_SCRUB_H */

@@ -46,13 +46,15 @@
 /* These are the startup process's. The first points into shared memory. */
 static const ControlFileData *control_file;
 static DBState state_found;
+static bool given_up;
 
 /* Before recovery changes pg_control. */
 void
-walspeed_restart_startup(const ControlFileData *control)
+walspeed_restart_startup(const ControlFileData *control, bool wal_given_up)
 {
 	control_file = control;
 	state_found = control->state;
+	given_up = wal_given_up;
 }
 
 /* Before the first record, which starts at "lsn". */
@@ -62,6 +64,13 @@ walspeed_restart_begin(XLogRecPtr lsn)
 	int			workers = WALSPEED_HELPERS_ALLOWED ? walspeed_rebuilder_count() : 0;
 
 	walspeed_restart_choose(control_file, state_found);
+
+	/*
+	 * That consent lasts until the next checkpoint, and must not cover damage
+	 * to new commits.
+	 */
+	if (given_up)
+		walspeed_restart_stay_closed(WALSPEED_RESTART_SERIAL, "WAL has been given up with pg_walspeed");
 	if (walspeed_replay_stats->restart == WALSPEED_RESTART_SERIAL)
 		return;
 	walspeed_analysis_begin(control_file, lsn);

@@ -11,7 +11,7 @@
 #include "catalog/pg_control.h"
 
 /* For the startup process, in this order. */
-extern void walspeed_restart_startup(const ControlFileData *control);
+extern void walspeed_restart_startup(const ControlFileData *control, bool wal_given_up);
 extern void walspeed_restart_begin(XLogRecPtr lsn);
 extern bool walspeed_restart_end(void);
 
