@@ -12,7 +12,7 @@ from walspeed_harness import builds
 
 @pytest.fixture
 def make_trial(request, make_cluster, make_simdisk, memory):
-    """A Trial with walspeed running. Options not named here go to the disks.
+    """A Trial, or one of that `kind`, with walspeed running. Other options go to the disks.
 
     With only `pg_wal` on the disk, every data page written survives a cut and no other file's
     flush can hide a missing one. With the whole cluster there, data pages are lost and torn too.
@@ -33,6 +33,7 @@ def make_trial(request, make_cluster, make_simdisk, memory):
         on_disk="wal",
         ring_apart=False,
         segment_mb=1,
+        kind=Trial,
         **options,
     ):
         defaults = {"size": f"{384 + 6 * segment_mb}M", "latency_us": 500, "jitter_us": 1000}
@@ -58,7 +59,7 @@ def make_trial(request, make_cluster, make_simdisk, memory):
 
         cluster = make_cluster(builds.bindir(build), segment_mb=segment_mb, **places)
         stock = builds.bindir("stock") if recoverer == "stock" else None
-        trial = Trial(cluster, disk, chosen | (settings or {}), seed=seed, stock=stock, **devices)
+        trial = kind(cluster, disk, chosen | (settings or {}), seed=seed, stock=stock, **devices)
         trial.begin({"min_wal_size": 2 * segment_mb, "max_wal_size": max(16, 3 * segment_mb)})
         return trial
 

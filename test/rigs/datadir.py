@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 import re
 import struct
 from collections.abc import Iterable, Iterator
@@ -95,6 +96,21 @@ def write_back(files: Iterable[Path]) -> None:
     for file in files:
         with file.open("rb") as handle:
             os.fsync(handle.fileno())
+
+
+def start_write_back(files: Iterable[Path], rng: random.Random) -> None:
+    """The kernel may write any page at any time. Otherwise a cut would lose them all whole."""
+    for file in files:
+        if rng.random() < 0.7:
+            with file.open("rb") as handle:
+                start = rng.choice([0, rng.randint(0, file.stat().st_size)])
+                os.posix_fadvise(handle.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+
+
+def newest_page(files: Iterable[Path]) -> int:
+    """The highest LSN in any of the files."""
+    pages = (page for file in files for page in _pages(file) if len(page) >= _LSN.size)
+    return int(max(high << 32 | low for high, low in map(_LSN.unpack_from, pages)))
 
 
 def pages_ahead_of_min_recovery_point(cluster: Cluster) -> list[str]:

@@ -97,12 +97,7 @@ class Trial:
         """Cuts the power while clients commit, and not before the counter `once` has moved."""
         with self.workload.running(mix):
             self._let_commit(mix, once)
-            # A disk's failure may stop the server, which would leave no stores in flight.
-            if self._disks and (self.memory is None or self._rng.random() < 0.25):
-                self._cut_in_flight(self._rng.choice(self._disks))
-            else:
-                self.workload.freeze_backends()
-            self._power_off()
+            self._cut_amid_commits()
         self._restore("under load")
 
     def kill_under_load(self, mix: Mix) -> None:
@@ -160,7 +155,7 @@ class Trial:
             self._startup_requests = stats["writes"] + stats["flushes"]
         if (self.cluster.data / "standby.signal").exists():
             self.cluster.sql("SELECT pg_promote(wait_seconds => %s)", [TIMEOUT_S])
-        self.workload.audit(discards_for_good=self._stock is None)
+        self._audit()
         self.counts["recoveries by stock" if self._stock else "recoveries by walspeed"] += 1
         if self._stock:
             self.cluster.stop()
@@ -178,6 +173,17 @@ class Trial:
             engine = self.engine()
         self.counts.update({name: engine[name] for name in _ENGINE_COUNTERS if engine[name]})
         self.workload.wait_for_commits(1)
+
+    def _audit(self) -> None:
+        self.workload.audit(discards_for_good=self._stock is None)
+
+    def _cut_amid_commits(self) -> None:
+        # A disk's failure may stop the server, which would leave no stores in flight.
+        if self._disks and (self.memory is None or self._rng.random() < 0.25):
+            self._cut_in_flight(self._rng.choice(self._disks))
+        else:
+            self.workload.freeze_backends()
+        self._power_off()
 
     def _cut_in_flight(self, disk: SimDisk) -> None:
         """Returns once the disk is off, or has had too few requests."""

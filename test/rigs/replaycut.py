@@ -1,8 +1,6 @@
 """Cuts the power while walspeed replays WAL serially, and has stock finish what is left."""
 
-import os
 import re
-import struct
 from pathlib import Path
 
 from rigs import datadir
@@ -26,17 +24,6 @@ _SETTINGS: Settings = {
     "min_wal_size": "2MB",
     "log_startup_progress_interval": "1ms",  # cuts are timed by it
 }
-
-
-def _newest_page(cluster: Cluster) -> int:
-    """The highest LSN in any relation's file."""
-    contents = (file.read_bytes() for file in datadir.relation_files(cluster))
-    halves = (
-        struct.unpack_from("=II", content, at)
-        for content in contents
-        for at in range(0, len(content) - 7, datadir.PAGE)
-    )
-    return int(max(high << 32 | low for high, low in halves))
 
 
 class ReplayTrial(Trial):
@@ -112,12 +99,7 @@ class ReplayTrial(Trial):
         self._restore("just after recovery")
 
     def start_write_back(self) -> None:
-        """The kernel may write any page at any time. Otherwise a cut would lose them all whole."""
-        for file in datadir.relation_files(self.cluster):
-            if self._rng.random() < 0.7:
-                with file.open("rb") as handle:
-                    start = self._rng.choice([0, self._rng.randint(0, file.stat().st_size)])
-                    os.posix_fadvise(handle.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+        datadir.start_write_back(datadir.relation_files(self.cluster), self._rng)
 
     def finish(self) -> None:
         """Stock recovers and is audited, and walspeed is left running."""
@@ -133,7 +115,7 @@ class ReplayTrial(Trial):
 
     def _require_wal_for_every_page(self) -> None:
         """The audit would miss such a page until its transactions' numbers were used again."""
-        newest = _newest_page(self.cluster)
+        newest = datadir.newest_page(datadir.relation_files(self.cluster))
         self._start_recovery()
         self.cluster.wait_until_ready()
         end = self.cluster.scalar("SELECT redo_lsn FROM pg_control_checkpoint()")

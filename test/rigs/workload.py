@@ -83,6 +83,13 @@ class Client:
         self._run(f"COMMIT PREPARED '{number}'")
         self._ledger.committed.add(number)
 
+    def prepare(self) -> int:
+        """Leaves a prepared transaction that keeps no other waiting, and returns its number."""
+        number = self._begin()
+        self._run(f"BEGIN; INSERT INTO tick VALUES ({number}); PREPARE TRANSACTION '{number}'")
+        self._ledger.prepared.add(number)
+        return number
+
     def asynchronous(self) -> None:
         """Promises nothing, and leaves its WAL to the WAL writer or to others' commits."""
         self._run(f"SET LOCAL synchronous_commit = off; {self._transfer_sql(self._begin())}")
