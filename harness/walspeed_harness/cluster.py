@@ -74,7 +74,8 @@ def setting_text(value: object) -> str:
 def _process_state(pid: int) -> tuple[str, int] | None:
     """A process's state letter and parent, or None if it is gone."""
     try:
-        state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:2]
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:  # each kill reads them all
+            state, parent, _ = file.read(256).rpartition(b")")[2].split(maxsplit=2)
     except (OSError, ValueError):
         return None
     return state.decode(), int(parent)

@@ -19,12 +19,20 @@ BALLAST_LOST = "rows of the ballast were lost"
 
 _HELD = "catch-up-held"
 _REBUILDS = "catch-up-rebuilds"
+_CHECKPOINT = "checkpoint-begins"
+_CHECKPOINT_DONE = "checkpoint complete"
 _CLOSED = "staying closed"
 _OPEN = re.compile("ready to accept connections")
 _WORKLOAD_FILE = re.compile(r"\d{5,}(_vm)?")
 _POLL_S = 0.005
 _LONGEST_RUN_S = 0.002  # for which the catch-up is let go
-_SETTINGS: Settings = {"max_wal_size": "256MB", "checkpoint_timeout": "1d"}
+_SETTINGS: Settings = {
+    "max_wal_size": "128MB",
+    "checkpoint_timeout": "1d",
+    # Most of a round's cost is in starting processes.
+    "io_workers": 1,
+    "max_logical_replication_workers": 0,
+}
 
 # Each row has a page. No client reads them, so they are pending until the catch-up comes to them.
 _BALLAST_ROWS = 150
@@ -56,7 +64,7 @@ class RestartTrial(Trial):
         self._log_start = 0
         self._newest_page = 0
         self._may_open_early = False
-        self._checkpoint_s = 0.02  # as last guessed
+        self._checkpoint_requests = 60  # as last guessed
 
     def begin(self, configuration: Settings | None = None) -> None:
         super().begin({**(configuration or {}), **_SETTINGS})
@@ -81,13 +89,16 @@ class RestartTrial(Trial):
 
     def crash(self) -> None:
         """The first crash, which is a cut or a kill."""
-        self.change_ballast()
         if self._rng.random() < 0.25:
             self.prepare()
-        if self._rng.random() < 0.25:
-            self.cut_under_load(LOAD)
-        else:
-            self.kill_under_load(LOAD)
+        is_cut = self._rng.random() < 0.25
+        with self.workload.running(LOAD):
+            self._let_commit(LOAD)
+            self.change_ballast()  # last, so as to be in the last round of the analysis
+            if is_cut:
+                self._cut_amid_commits()
+        if is_cut:
+            self._restore("under load")
 
     def launch(self, until: str) -> None:
         """Starts walspeed, and waits until it stands at that injection point."""
@@ -141,15 +152,27 @@ class RestartTrial(Trial):
         return pending
 
     def cut_in_checkpoint(self) -> bool:
+        """No client runs meanwhile, so the request that is cut is most likely the checkpoint's."""
         self._open_for_clients()
-        with self.workload.running(LOAD):
-            self._let_commit(LOAD)
-            self.release()
-            self._wait(lambda: "checkpoint starting" in self.log())
-            time.sleep(self._rng.uniform(0, self._checkpoint_s))
-            self._cut_amid_commits()
-        hit = "checkpoint complete" not in self.log()
-        self._checkpoint_s *= 1.5 if hit else 0.5
+        with self.cluster.connect() as connection:
+            client = self.workload.client(connection)
+            for _ in range(10):
+                client.transfer()
+        self.points.attach(_CHECKPOINT)
+        self.release()
+        self._wait(lambda: self.points.reached(_CHECKPOINT))
+        if disk := self.disk:
+            disk.cut(self._seed(), after=self._rng.randint(1, self._checkpoint_requests))
+            self.points.detach(_CHECKPOINT)
+            while disk.stats()["powered"] and _CHECKPOINT_DONE not in self.log():
+                if not self.cluster.running and disk.stats()["powered"]:
+                    raise self.cluster.error("the server died before the cut")
+        self._power_off()
+        if not self.disk:
+            self.points.detach(_CHECKPOINT)
+        hit = _CHECKPOINT_DONE not in self.log()
+        if not hit:
+            self._checkpoint_requests = max(self._checkpoint_requests // 3, 1)
         self._may_open_early = True  # pg_control is written before the log
         self._restore("in the checkpoint that follows" if hit else "too early or late")
         return hit
@@ -166,18 +189,20 @@ class RestartTrial(Trial):
             self._stock = None
 
     def _audit(self) -> None:
+        [(end, found)] = self.cluster.sql(
+            "SELECT redo_lsn, (SELECT count(*) FROM ballast WHERE generation = %s) "
+            "FROM pg_control_checkpoint()",
+            [self._generation],
+        )
+        if found != _BALLAST_ROWS:
+            raise Violation(f"{_BALLAST_ROWS - found} {BALLAST_LOST}")
         if "walspeed: restart open" in self.log():
             if not self._may_open_early:
                 raise self.cluster.error("it opened early twice from one checkpoint")
             self.cluster.sql("CHECKPOINT")
-        else:
-            end = self.cluster.scalar("SELECT redo_lsn FROM pg_control_checkpoint()")
-            if self._newest_page > datadir.parse_lsn(end):
-                newest = datadir.lsn_text(self._newest_page)
-                raise Violation(f"a page is ahead of WAL: {newest} is past {end}")
-        current = "SELECT count(*) FROM ballast WHERE generation = %s"
-        if (found := self.cluster.scalar(current, [self._generation])) != _BALLAST_ROWS:
-            raise Violation(f"{_BALLAST_ROWS - found} {BALLAST_LOST}")
+        elif self._newest_page > datadir.parse_lsn(end):
+            newest = datadir.lsn_text(self._newest_page)
+            raise Violation(f"a page is ahead of WAL: {newest} is past {end}")
         super()._audit()
 
     def _let_commit(self, mix: Mix, once: str | None = None) -> None:
@@ -228,7 +253,7 @@ class RestartTrial(Trial):
 
         self.points.attach(_REBUILDS)
         self.release()
-        if stop() and self._rng.random() < 0.5:
+        if stop() and self._rng.random() < 0.3:
             self.points.attach(_HELD)  # however late we wake, it claims no more pages
             self.points.detach(_REBUILDS)
             time.sleep(self._rng.uniform(0, _LONGEST_RUN_S))
