@@ -182,6 +182,21 @@ restore_image(XLogReaderState *record)
 	}
 }
 
+/* The tests insist on seeing every kind of record here. */
+static inline void
+log_new_kind(XLogReaderState *record)
+{
+#ifdef USE_INJECTION_POINTS
+	static bool seen[RM_N_BUILTIN_IDS][16];
+	RmgrId		rmid = XLogRecGetRmid(record);
+	uint8		info = XLogRecGetInfo(record);
+
+	if (!seen[rmid][info >> 4])
+		elog(DEBUG1, "walspeed: first rebuild with %s/%s", RmgrTable[rmid].rm_name, RmgrTable[rmid].rm_identify(info));
+	seen[rmid][info >> 4] = true;
+#endif
+}
+
 static void
 apply(XLogReaderState *record)
 {
@@ -195,6 +210,7 @@ apply(XLogReaderState *record)
 	if (rmid == RM_HEAP_ID && (XLogRecGetInfo(record) & XLOG_HEAP_OPMASK) == XLOG_HEAP_INPLACE)
 		((xl_heap_inplace *) XLogRecGetData(record))->nmsgs = 0;
 
+	log_new_kind(record);
 	job.record = record;
 	if (rmid == RM_XLOG_ID)
 		restore_image(record);
