@@ -93,14 +93,23 @@ def _run(
     raise SuiteError("\n".join([f"{name} failed; its logs are in {kept}", *news[-_LINES_SHOWN:]]))
 
 
-def run_schedule(suite: str, cluster: Cluster, name: str) -> int:
+def schedule(suite: str) -> list[str]:
+    """The lines of the schedule of "regress" or "isolation" that name tests."""
+    lines = (source_dir() / "src/test" / suite / _SCHEDULED[suite][1]).read_text().splitlines()
+    return [line for line in lines if line.startswith("test:")]
+
+
+def run_schedule(suite: str, cluster: Cluster, name: str, part: slice = slice(None)) -> int:
     """Runs "regress" or "isolation" on a running server, and returns how many tests passed.
 
     A server started by the runner itself would have fsync off, whatever its configuration.
+    A `part` of the schedule that is not the first goes on in the database that the first has left.
     """
-    runner, schedule, database = _SCHEDULED[suite]
+    runner, _, database = _SCHEDULED[suite]
     inputs, objects = source_dir() / "src/test" / suite, _objects_dir() / "src/test" / suite
     outputs = make_server_dir(cluster.work / suite)
+    (outputs / "schedule").write_text("\n".join([*schedule(suite)[part], ""]))
+    (outputs / "schedule").chmod(0o644)
     command = [
         objects / runner,
         f"--bindir={cluster.bindir}",
@@ -108,8 +117,9 @@ def run_schedule(suite: str, cluster: Cluster, name: str) -> int:
         f"--expecteddir={inputs}",
         f"--outputdir={outputs}",
         f"--dlpath={objects}",
-        f"--schedule={inputs / schedule}",
+        f"--schedule={outputs / 'schedule'}",
         f"--dbname={database}",
+        *(["--use-existing"] if part.start else []),
     ]
     output = _run(name, command, outputs, cluster.environment(), [outputs, cluster.log])
     return len(re.findall(r"^ok ", output, re.MULTILINE))

@@ -81,7 +81,7 @@ def truncation(cluster):
     cluster.sql("BEGIN; CREATE TABLE aborted AS TABLE shrinking; ROLLBACK")
 
 
-def transactions(cluster):
+def prepared_transactions(cluster):
     cluster.sql("""
         DO $$ BEGIN FOR i IN 1..150 LOOP BEGIN
             UPDATE account SET balance = balance + 1 WHERE id = i * 131;
@@ -98,6 +98,10 @@ def transactions(cluster):
     ]:
         cluster.sql(f"BEGIN; {statement}; PREPARE TRANSACTION '{name}'")
     cluster.sql("ROLLBACK PREPARED 'aborted'")
+
+
+def transactions(cluster):
+    prepared_transactions(cluster)
     cluster.sql("CHECKPOINT")
     cluster.sql("COMMIT PREPARED 'committed'")
 

@@ -11,17 +11,28 @@ import pytest
 
 from rigs import history
 from rigs.replayer import Replayer
-from support import accounts, everything
+from support import accounts, everything, tables, unbroken
 from support.modes import NO_IMAGES
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster
+
+LOGICAL = {"wal_compression": "lz4", "wal_level": "logical"}
+CHECKED = {"wal_consistency_checking": "all", "wal_compression": "lz4"}
+# The files that the crash leaves then have pages of every age.
+SMALL_POOL = {"shared_buffers": "2MB"}
 
 # Each history's script, settings, and whether it has data checksums.
 HISTORIES = {
     "images": (everything, {}, True),
     "no-images": (everything, NO_IMAGES, True),
-    "no-checksums": (everything, {"wal_compression": "lz4", "wal_level": "logical"}, False),
-    "checked": (everything, {"wal_consistency_checking": "all", "wal_compression": "lz4"}, True),
+    "no-checksums": (everything, LOGICAL, False),
+    "checked": (everything, CHECKED, True),
+    "unbroken": (unbroken, SMALL_POOL, True),
+    "unbroken-no-images": (unbroken, SMALL_POOL | NO_IMAGES, True),
+    "unbroken-no-checksums": (unbroken, SMALL_POOL | LOGICAL, False),
+    "unbroken-checked": (unbroken, SMALL_POOL | CHECKED, True),
+    "tables": (tables, {}, True),
+    "tables-no-images": (tables, NO_IMAGES, True),
     "accounts": (accounts, {}, True),
     "accounts-no-images": (accounts, NO_IMAGES, True),
 }
