@@ -14,6 +14,8 @@ from support.views import replay_view
 
 STATE = {"replay", "active", "read_method", "depth", "depth_limit", "helpers"}
 STATE |= {"errors", "last_error", "last_error_time", "stats_reset"}
+STATE |= {"restart", "restart_reason", "pages_pending", "index_bytes", "caught_up_at"}
+STATE |= {"seconds_left"}
 EAGER_LOG = {"log_startup_progress_interval": "1ms"}
 DURING_REDO = "walspeed: replay progress: (?!all WAL applied)(.*)"
 
