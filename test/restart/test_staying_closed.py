@@ -295,6 +295,21 @@ def test_no_memory_for_the_index(cluster):
     assert_stayed_closed(primary, "serial", "there is no memory for the index of WAL")
 
 
+def test_memory_runs_out_after_a_round(cluster):
+    primary = Primary(cluster, {"walspeed.restart_memory": "128kB", "walspeed.restart_workers": 0})
+    cluster.sql("UPDATE account SET balance = balance")
+    primary.crash()
+    primary.points.attach("catch-up-rebuilds")
+    primary.start(wait=False)
+    primary.points.wait_until_reached("catch-up-rebuilds")
+    startup, index = pid_of(cluster, "startup"), "/memfd:walspeed restart"
+    with traced(cluster, [startup], "fallocate", path=index, inject="error=ENOMEM:when=2+"):
+        primary.points.detach("catch-up-rebuilds")  # the first call empties the index
+        cluster.wait_until_ready()
+    assert replay_view(cluster)["pages_rebuilt"] > 0
+    assert_stayed_closed(primary, "serial", "there is no memory for the index of WAL")
+
+
 def test_no_room_for_more_wal(small_tmpfs, make_cluster):
     primary = Primary(make_cluster(wal_dir=small_tmpfs / "wal"), {"walspeed.preallocate": 0})
     emit(primary.cluster, 3 * MB)
