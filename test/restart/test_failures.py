@@ -218,6 +218,23 @@ def test_a_page_that_was_lost_is_reported(make_held):
     assert re.search(f"WARNING: .* skipped .*\n.*\n.*\n.*{REBUILDING}", held.cluster.log_text())
 
 
+@pytest.mark.long
+def test_a_rebuild_checks_consistency_if_wal_asks_for_it(make_held):
+    """A difference ends the session in the middle of a chain, and its own tables go with it."""
+    held = make_held({"ignore_checksum_failure": True}, name="tables-checked")
+    mend = damage_page(held, None)
+    with held.cluster.connect() as session:
+        session.execute("CREATE TEMP TABLE own AS SELECT generate_series(1, 5000) id")
+        with pytest.raises(psycopg.Error, match="inconsistent page found"):
+            session.execute(READ)
+    own = "SELECT 1 FROM pg_class WHERE relname = 'own'"
+    wait_until(lambda: not held.sql(own), "the session has cleaned up")
+    mend()
+    with held.meeting_pending_pages(500):
+        held.assert_contents()
+    held.assert_no_crash()
+
+
 def test_a_panic_in_redo_does_not_come_again_for_ever(make_held):
     """The serial recovery that follows fails as stock's would, and no commit is lost."""
     held = make_held({"ignore_checksum_failure": True}, name="tables-no-images")

@@ -1,6 +1,7 @@
 """Whatever drops, copies or checkpoints a relation treats a pending page as a dirty buffer."""
 
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +16,7 @@ from support import tables
 from support.deadline import fail_instead_of_hanging  # noqa: F401
 from support.modes import long, with_fault
 from support.processes import mappings, pid_of
-from support.servers import alter_system, wait_for_log, wait_until
+from support.servers import alter_system, wait_for_exit, wait_for_log, wait_until
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster
 
@@ -162,14 +163,16 @@ def test_a_drop_waits_for_the_catch_up_to_finish_its_page(make_held, background,
     held.assert_no_crash()
 
 
-def test_without_the_lock_the_catch_up_makes_a_dropped_file_again(make_held):
-    held = make_held(with_fault("no_catch_up_lock"))
+def test_without_the_lock_the_catch_up_extends_a_dropped_file(make_held):
+    """An assertion stops it. Without one, it would leave a dirty buffer that has no file."""
+    held = make_held(with_fault("no_catch_up_lock") | {"restart_after_crash": False})
     free_space_map = held.file(FIRST, "_fsm")
     stop_the_catch_up_at(held, STORES)
     held.sql(f"DROP TABLE {FIRST}")
     assert not free_space_map.exists()
     held.points.detach(STORES)
-    wait_until(free_space_map.exists, "the file is back")
+    wait_for_exit(held.cluster)
+    assert re.search(r'failed Assert\("InRecovery"\).*xlogutils', held.cluster.log_text())
 
 
 def test_a_session_waits_for_the_page_that_a_worker_has(make_held, background):

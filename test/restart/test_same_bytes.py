@@ -84,7 +84,7 @@ def recover(replayer, settings, build="check", *, opens_early=True):
         replayer.launch(settings | points.settings)
         count = settings["walspeed.restart_workers"]
         assert replayer.wait(lambda: len(children(cluster, "walspeed rebuilder")) == count)
-        points.wait_until_reached("analysis-ends")
+        assert replayer.wait(lambda: points.reached("analysis-ends"))
         if opens_early:  # or they could be done before it does
             points.attach(HELD)
         points.detach("analysis-ends")

@@ -18,8 +18,9 @@ from walspeed_harness.cluster import Cluster
 
 LOGICAL = {"wal_compression": "lz4", "wal_level": "logical"}
 CHECKED = {"wal_consistency_checking": "all", "wal_compression": "lz4"}
-# The files that the crash leaves then have pages of every age.
-SMALL_POOL = {"shared_buffers": "2MB"}
+# The files that the crash leaves then have pages of every age. VACUUM would skip a page that the
+# background writer had pinned.
+SMALL_POOL = {"shared_buffers": "2MB", "bgwriter_lru_maxpages": 0}
 
 # Each history's script, settings, and whether it has data checksums.
 HISTORIES = {
@@ -33,6 +34,7 @@ HISTORIES = {
     "unbroken-checked": (unbroken, SMALL_POOL | CHECKED, True),
     "tables": (tables, {}, True),
     "tables-no-images": (tables, NO_IMAGES, True),
+    "tables-checked": (tables, NO_IMAGES | CHECKED, True),
     "accounts": (accounts, {}, True),
     "accounts-no-images": (accounts, NO_IMAGES, True),
 }

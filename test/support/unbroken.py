@@ -85,8 +85,15 @@ def gin(cluster):
 
 
 def gist(cluster):
+    """Redo of the removal of dead entries sets a flag that the removal itself does not.
+
+    Stock's own check of consistency fails on that, unless VACUUM has set the flag already.
+    """
     cluster.sql("CREATE TABLE plane (key point); CREATE INDEX ON plane USING gist (key)")
-    cluster.sql(insert := fill("plane", "point(i, i)", 1000))
+    cluster.sql(fill("plane", "point(i, i)", 1000))
+    cluster.sql("DELETE FROM plane WHERE key[0]::int % 10 = 0")
+    cluster.sql("VACUUM plane")
+    insert = fill("plane", "point(i * 2 / 3, i * 2 / 3)", 750)
     refill_over_dead_entries(cluster, "plane", "key <@ box '(0,0),(500,500)'", insert)
 
 
