@@ -5,7 +5,7 @@ import re
 import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -153,6 +153,16 @@ def test_page_images_were_off_for_a_while(cluster):
     primary.crash()
     primary.start()
     assert_stayed_closed(primary, "parallel", "full_page_writes has changed")
+
+
+def test_wal_that_changes_no_page(cluster):
+    primary = Primary(cluster)
+    with closing(cluster.connect()) as session:  # a later one might set hint bits
+        session.execute("CHECKPOINT")
+        cluster.kill()
+    primary.start()
+    assert "parallel: staying closed, because WAL changes no page" in last_recovery(cluster)
+    assert "starting: end-of-recovery" in last_recovery(cluster)
 
 
 def test_a_crash_during_recovery(cluster):

@@ -88,6 +88,9 @@ walspeed_restart_end(void)
 {
 	if (walspeed_analysing)
 	{
+		/* The checkpoint has no page to write, so it may as well come first. */
+		if (pg_atomic_read_u64(&walspeed_chains->bytes) == 0 && walspeed_replay_counted(WALSPEED_REPLAY_ROUNDS) == 0)
+			walspeed_restart_stay_closed(WALSPEED_RESTART_PARALLEL, "WAL changes no page");
 		walspeed_restart_confirm(control_file, GetXLogReplayRecPtr(NULL) - control_file->checkPointCopy.redo);
 		walspeed_chains->is_last = true;
 		walspeed_analysis_end();
