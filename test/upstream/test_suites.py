@@ -9,6 +9,7 @@ import pytest
 
 from rigs import upstream
 from support.engines import engine_settings
+from support.injection import InjectionPoints
 from support.modes import ASYNC, HELPED, Mode
 
 # How a server announces each engine and medium.
@@ -16,6 +17,7 @@ ANNOUNCED = {
     "stock": r"stock \(",
     "disk": r"disk \(chosen automatically\)",
     "disk-async": r"disk \(chosen automatically\)",
+    "disk-held": r"disk \(chosen automatically\)",
     "mapped-emulated": r"mapped \(.*\): emulated persistent memory",
     "ring-emulated": r"ring \(.*, on emulated persistent memory",
     "ring-block": r"ring \(.*, on a block device",
@@ -53,6 +55,8 @@ def settings_of(name, work, memory):
         return {"walspeed.engine": "stock"} if name == "stock" else {}
     if name == "disk-async":  # left to itself, replay reads nothing ahead from the page cache
         return ASYNC
+    if name == "disk-held":  # or so few pages would be rebuilt before any client came
+        return InjectionPoints(work, "catch-up-held").settings
     settings = engine_settings(name, memory)
     if name == "ring-block":
         settings["walspeed.ring_directory"] = work / "rings"  # one for all nodes
@@ -77,6 +81,7 @@ def replay_counts(name, logs, whole_suite):
         Mode({}, paths if whole_suite else "").assert_used(counters)
     instant = upstream.instant_restarts(logs)
     assert instant or not whole_suite
+    assert any(instant) or name != "disk-held"
     return {
         "replays done": replays["done"],
         "instant restarts": len(instant),
@@ -120,7 +125,7 @@ def test_tap_nodes_run_the_engine_with_fsync_on(work):
         ("recovery", "disk"),
         *long_runs(["subscription", "pg_rewind", "pg_basebackup"], ["disk"]),
         *long_runs(TAP_SUITES, ["mapped-emulated", "ring-emulated"]),
-        *long_runs(["recovery"], ["ring-block", "disk-async"]),
+        *long_runs(["recovery"], ["ring-block", "disk-async", "disk-held"]),
     ],
 )
 def test_tap(work, memory, tally, suite, name):
