@@ -28,7 +28,7 @@ typedef struct ReplayState
 /* Each process has its own copy of these. */
 bool		walspeed_running_window;
 bool		walspeed_applying_records;
-bool		walspeed_analysing;		/* restart/analysis.c sets this one */
+bool		walspeed_analysing; /* restart/analysis.c sets this one */
 
 static ReplayState *state;
 

@@ -156,7 +156,10 @@ reclaim(void)
 		return false;
 	reclaimed = released;
 
-	/* Releasing them one by one would fetch each back from the other processor. */
+	/*
+	 * Releasing them one by one would fetch each back from the other
+	 * processor.
+	 */
 	if (released == decoded)
 	{
 		reader->decode_queue_head = reader->decode_queue_tail = NULL;

@@ -46,7 +46,8 @@ static XLogRecPtr last_checkpoint;	/* the record that pg_control names */
 static uint64 round_wal;		/* the most that a round may cover */
 static bool pool_has_pages;
 static uint64 links;			/* that this round has made */
-static uint64 superseded;		/* those of them that an image has made needless */
+static uint64 superseded;		/* those of them that an image has made
+								 * needless */
 static int64 rebuild_ns;
 
 static void
@@ -62,7 +63,10 @@ walspeed_analysis_begin(const ControlFileData *control, XLogRecPtr lsn)
 	uint64		memory = walspeed_memory_size();
 	uint64		buffers = (uint64) NBuffers * BLCKSZ;
 
-	/* Chains jump all over their WAL, which must therefore stay in the kernel's cache. */
+	/*
+	 * Chains jump all over their WAL, which must therefore stay in the
+	 * kernel's cache.
+	 */
 	round_wal = Min(Max((memory - Min(buffers, memory)) / 2, MIN_ROUND_WAL), WALSPEED_MAX_ROUND_WAL);
 	last_checkpoint = control->checkPoint;
 	walspeed_chains->tli = control->checkPointCopy.ThisTimeLineID;
@@ -103,7 +107,10 @@ next_round(XLogRecPtr lsn)
 {
 	complete_round();
 
-	/* Otherwise the next round would write them one by one, as it evicts them. */
+	/*
+	 * Otherwise the next round would write them one by one, as it evicts
+	 * them.
+	 */
 	walspeed_write_rest(NULL);
 	begin_round(lsn);
 }
@@ -250,7 +257,10 @@ link_record(XLogReaderState *record)
 		const DecodedBkpBlock *block = XLogRecGetBlock(record, id);
 		bool		replaces;
 
-		/* A hint's record has no image if full_page_writes was off, and does nothing. */
+		/*
+		 * A hint's record has no image if full_page_writes was off, and does
+		 * nothing.
+		 */
 		if (!block->in_use || (rmid == RM_XLOG_ID && info == XLOG_FPI_FOR_HINT && !block->has_image))
 			continue;
 		replaces = block->apply_image || (block->flags & BKPBLOCK_WILL_INIT);
@@ -329,7 +339,10 @@ before_xlog_record(XLogReaderState *record, uint8 info)
 	}
 	else if (info == XLOG_FPW_CHANGE)
 	{
-		/* A page that was changed without an image would get none before its next write. */
+		/*
+		 * A page that was changed without an image would get none before its
+		 * next write.
+		 */
 		walspeed_restart_stay_closed(WALSPEED_RESTART_PARALLEL, "full_page_writes has changed");
 	}
 	else if ((info == XLOG_CHECKPOINT_ONLINE || info == XLOG_CHECKPOINT_SHUTDOWN) && record->ReadRecPtr > last_checkpoint)
@@ -356,13 +369,19 @@ before_applying(XLogReaderState *record)
 		before_xlog_record(record, info);
 	else if (rmid == RM_SMGR_ID && info == XLOG_SMGR_TRUNCATE)
 	{
-		/* Redo edits the last pages of the maps, which are rebuilt as it reads them. */
+		/*
+		 * Redo edits the last pages of the maps, which are rebuilt as it
+		 * reads them.
+		 */
 		walspeed_settle_relation(&((xl_smgr_truncate *) XLogRecGetData(record))->rlocator);
 		pool_has_pages = true;
 	}
 	else if (rmid == RM_DBASE_ID && info == XLOG_DBASE_CREATE_FILE_COPY)
 	{
-		/* Redo copies the files as they are, and a second recovery would do it again. */
+		/*
+		 * Redo copies the files as they are, and a second recovery would do
+		 * it again.
+		 */
 		walspeed_restart_stay_closed(WALSPEED_RESTART_PARALLEL, "the crash came as a database was being copied");
 		next_round(record->ReadRecPtr);
 	}

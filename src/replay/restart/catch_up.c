@@ -64,7 +64,8 @@ typedef struct CatchUp
 
 	pg_atomic_uint32 unclaimed; /* the rest of the list */
 	pg_atomic_uint64 work_done;
-	pg_atomic_uint32 in_background; /* the server is open, and the index in use */
+	pg_atomic_uint32 in_background; /* the server is open, and the index in
+									 * use */
 } CatchUp;
 
 typedef struct Order

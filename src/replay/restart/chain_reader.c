@@ -49,7 +49,8 @@ typedef struct Space
 static XLogReaderState *reader;
 static Space gathered;			/* a record that spans pages */
 static Space decoded;
-static XLogRecPtr images_lsn;	/* of the record there, if it can be used again */
+static XLogRecPtr images_lsn;	/* of the record there, if it can be used
+								 * again */
 
 /* While this is not NULL, it has the address of each segment, or NULL. */
 static char **mappings;
@@ -343,7 +344,10 @@ walspeed_chain_next(WalspeedChainReader *chain)
 	lsn = position_of(chain->cell->links[chain->index++]);
 	chain->left--;
 
-	/* A bulk load logs 32 pages in a record, and those are rebuilt one after another. */
+	/*
+	 * A bulk load logs 32 pages in a record, and those are rebuilt one after
+	 * another.
+	 */
 	if (lsn == images_lsn)
 		return reader;
 	images_lsn = InvalidXLogRecPtr;

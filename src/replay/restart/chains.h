@@ -82,8 +82,8 @@ typedef struct WalspeedFork
 	WalspeedCell next;			/* in the list of all forks */
 
 	/*
-	 * For files.c: stock's redo would by now have created the file, and made it
-	 * so many blocks long.
+	 * For files.c: stock's redo would by now have created the file, and made
+	 * it so many blocks long.
 	 */
 	BlockNumber extent;
 	bool		unsettled;

@@ -136,7 +136,10 @@ walspeed_restart_choose(const ControlFileData *control, DBState state_found)
 {
 	const char *reason;
 
-	/* Neither is a restart after a crash, so there is nothing to explain in the log. */
+	/*
+	 * Neither is a restart after a crash, so there is nothing to explain in
+	 * the log.
+	 */
 	if (walspeed_restart_setting == WALSPEED_RESTART_SERIAL || ArchiveRecoveryRequested)
 	{
 		set_mode(WALSPEED_RESTART_SERIAL,
@@ -172,7 +175,10 @@ walspeed_restart_confirm(const ControlFileData *control, uint64 wal_bytes)
 	if (reason != NULL)
 		walspeed_restart_stay_closed(WALSPEED_RESTART_PARALLEL, reason);
 
-	/* That checkpoint also waits for this, which can be long however little was replayed. */
+	/*
+	 * That checkpoint also waits for this, which can be long however little
+	 * was replayed.
+	 */
 	if (walspeed_replay_stats->restart == WALSPEED_RESTART_INSTANT && room < (uint64) max_wal_size_mb * 1024 * 1024)
 		walspeed_data_sync_finish();
 }

@@ -122,8 +122,8 @@ walspeed_opened(void)
 		return;
 
 	/*
-	 * Standbys and logical decoding would have learnt from the checkpoint that
-	 * the crashed transactions are over, and their locks gone.
+	 * Standbys and logical decoding would have learnt from the checkpoint
+	 * that the crashed transactions are over, and their locks gone.
 	 */
 	if (!WALSPEED_FAULT(NO_STANDBY_SNAPSHOT))
 		(void) LogStandbySnapshot();

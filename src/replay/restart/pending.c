@@ -70,9 +70,10 @@ fill(BufferDesc *buffer, SMgrRelation file, bool *rebuilt)
 		walspeed_replay_count(WALSPEED_REPLAY_PAGES_REBUILT, 1);
 
 		/*
-		 * Only now may a checkpoint begin, since it will find the buffer dirty.
-		 * And our pin keeps the page from being evicted while it still counts
-		 * as pending, after which it would be rebuilt over later changes.
+		 * Only now may a checkpoint begin, since it will find the buffer
+		 * dirty. And our pin keeps the page from being evicted while it still
+		 * counts as pending, after which it would be rebuilt over later
+		 * changes.
 		 */
 		walspeed_chain_applied(chain);
 	}
@@ -102,7 +103,10 @@ walspeed_pending_read(BufferDesc *buffer, SMgrRelation file)
 	if (!pending)
 		return false;
 
-	/* Others may need the reads that a stream has staged, and we may wait for them. */
+	/*
+	 * Others may need the reads that a stream has staged, and we may wait for
+	 * them.
+	 */
 	pgaio_submit_staged();
 	start_ns = walspeed_now_ns();
 	pending = fill(buffer, file, &rebuilt);
@@ -231,11 +235,17 @@ cancel(WalspeedFork *fork, BlockNumber first)
 		return;
 	walspeed_fork_cancel(fork, first);
 
-	/* The analysis must not create the file again. A truncation has settled it. */
+	/*
+	 * The analysis must not create the file again. A truncation has settled
+	 * it.
+	 */
 	fork->unsettled = false;
 	fork->extent = 0;
 
-	/* Whoever had begun on one of the pages must be done before its buffer is dropped. */
+	/*
+	 * Whoever had begun on one of the pages must be done before its buffer is
+	 * dropped.
+	 */
 	if (!WALSPEED_FAULT(NO_CATCH_UP_LOCK))
 		await_catch_up(fork);
 }

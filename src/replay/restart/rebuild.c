@@ -83,7 +83,10 @@ prepare_process(void)
 		blocks[slot] = slot == TARGET ? NULL : scratch + (slot - 1) * BLCKSZ;
 	}
 
-	/* RmgrStartup() would also start extensions' managers, whose records are never chained. */
+	/*
+	 * RmgrStartup() would also start extensions' managers, whose records are
+	 * never chained.
+	 */
 	for (int id = 0; id <= RM_MAX_BUILTIN_ID && !AmStartupProcess(); id++)
 		if (RmgrTable[id].rm_startup != NULL)
 			RmgrTable[id].rm_startup();
