@@ -13,6 +13,7 @@
 
 #include "access/xlogreader.h"
 #include "catalog/pg_control.h"
+#include "lib/stringinfo.h"
 #include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
 #include "utils/guc.h"
@@ -108,6 +109,20 @@ extern int	walspeed_receiver_wait(pgsocket socket, long timeout_ms);
 extern void walspeed_receiver_closing(void);
 extern void walspeed_receiver_stopping(void);
 
+/* commit/stream/claims.c */
+extern void walspeed_claims_checkpointing(bool is_logging);
+
+/* commit/stream/sender.c */
+extern void walspeed_sender_replied(const char *rest, Size size);
+extern XLogRecPtr walspeed_sender_send(XLogRecPtr confirmed, XLogRecPtr flushed, TimeLineID tli);
+extern bool walspeed_sender_has_more(void);
+extern void walspeed_sender_reset(void);
+
+/* commit/stream/unconfirmed.c */
+extern void walspeed_receiver_starting(XLogRecPtr start, TimeLineID tli);
+extern void walspeed_receiver_replying(StringInfo reply);
+extern bool walspeed_receiver_message(unsigned char type, const char *bytes, Size size);
+
 /* commit/stream/wakeup.c */
 extern bool walspeed_sender_looks_again(void);
 
@@ -126,8 +141,27 @@ extern void walspeed_segment_installed(void);
 extern void walspeed_segment_opened(XLogSegNo segno);
 extern void walspeed_segment_timeline_ended(void);
 
+/* commit/tail/tail.c */
+extern bool walspeed_tail_is_fence(const char *name);
+extern bool walspeed_tail_plan_recovery(void);
+extern void walspeed_tail_review(List *history);
+extern bool walspeed_tail_adopt(List *history);
+extern bool walspeed_tail_admits_file(const char *name);
+extern bool walspeed_tail_admits_primary(void);
+extern bool walspeed_tail_admits_segment(XLogSegNo segno, TimeLineID tli, List *history);
+extern void walspeed_tail_refuse_copy(void);
+extern void walspeed_tail_await_promotion(void);
+extern bool walspeed_tail_has_forked(XLogRecPtr end, TimeLineID *parent, TimeLineID *child);
+extern void walspeed_tail_forked(void);
+extern void walspeed_tail_settle(TimeLineID *parent, XLogRecPtr *parent_end);
+extern bool walspeed_tail_allows_clean_stop(void);
+extern XLogRecPtr walspeed_tail_received(XLogRecPtr flushed);
+
 /* commit/worker.c */
 extern void walspeed_worker_note_received(XLogRecPtr upto);
+
+/* commit/xlog_access.c */
+extern void walspeed_xlog_write_fork_point(XLogRecPtr at, XLogRecPtr prev);
 
 /* replay/writes/data_sync.c */
 extern bool walspeed_data_sync_begin(void);

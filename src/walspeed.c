@@ -33,6 +33,9 @@
 #include "walspeed/commit/segments/segment.h"
 #include "walspeed/commit/stale/in_use.h"
 #include "walspeed/commit/stale/scrub.h"
+#include "walspeed/commit/stream/claims.h"
+#include "walspeed/commit/stream/standing.h"
+#include "walspeed/commit/tail/tail.h"
 #include "walspeed/commit/worker.h"
 #include "walspeed/core/commit_waits.h"
 #include "walspeed/core/helpers.h"
@@ -64,8 +67,11 @@ static const WalspeedShmem *const shmem[] = {
 	&walspeed_lookup_shmem,
 	&walspeed_skip_shmem,
 	&walspeed_segment_shmem,
+	&walspeed_tail_shmem,
 	&walspeed_choice_shmem,
 	&walspeed_engine_shmem,
+	&walspeed_standing_shmem,
+	&walspeed_claims_shmem,
 	&walspeed_replay_stats_shmem,
 	&walspeed_replay_state_shmem,
 	&walspeed_cleaner_shmem,
@@ -157,6 +163,7 @@ walspeed_startup(const ControlFileData *control)
 	walspeed_stats_name_wait_events();
 	walspeed_pmem_sim_reset();
 	walspeed_ring_recover(control);
+	walspeed_tail_startup(control);
 	walspeed_scrub_startup(control);
 	walspeed_restart_startup(control, walspeed_wal_is_given_up());
 	if (walspeed_engine && walspeed_engine->startup)

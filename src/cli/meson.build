@@ -17,6 +17,7 @@ pg_walspeed_sources = files(
   'probe/storage.c',
   'probe/text.c',
   'ring_commands.c',
+  'tail_commands.c',
   'wal_commands.c',
   'wal_end.c',
 )

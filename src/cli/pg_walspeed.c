@@ -4,6 +4,7 @@
  *	  The operator's tool.
  *
  *   ring_commands.c  status, drain and discard, for a stopped server's ring
+ *   tail_commands.c  what they do about a standby's tail
  *   wal_commands.c   what they then do about the end of WAL
  *   wal_end.c        finding that end
  *   check/           whether a cluster will work under walspeed
@@ -31,15 +32,16 @@
 typedef struct Command
 {
 	const char *name;
-	WalspeedExit (*run) (const char *ring_path);
+	WalspeedExit (*run) (const WalspeedOptions *options);
 	bool		writes;
 	bool		needs_force;
+	bool		drops_tail;
 } Command;
 
 static const Command commands[] = {
-	{"status", walspeed_status, false, false},
-	{"drain", walspeed_drain, true, false},
-	{"discard", walspeed_discard, true, true},
+	{"status", walspeed_status, false, false, false},
+	{"drain", walspeed_drain, true, false, true},
+	{"discard", walspeed_discard, true, true, false},
 };
 
 static const char *progname;
@@ -52,7 +54,7 @@ usage(void)
 	printf("  %s check   [-D DIR] [-d CONNSTR] [--json]\n", progname);
 	printf("  %s probe   [--json] DIR\n", progname);
 	printf("  %s status  [-D DATADIR] [--ring FILE]\n", progname);
-	printf("  %s drain   [-D DATADIR] [--ring FILE]\n", progname);
+	printf("  %s drain   [-D DATADIR] [--ring FILE] [--drop-tail]\n", progname);
 	printf("  %s discard [-D DATADIR] [--ring FILE] --force\n", progname);
 	printf("\nCommands:\n");
 	printf("  check                  say whether a cluster, which may be running, will work under walspeed\n");
@@ -63,6 +65,7 @@ usage(void)
 	printf("\nOptions:\n");
 	printf("  -D, --pgdata=DATADIR   data directory (default: PGDATA); for check, also that of the configuration\n");
 	printf("  -d, --dbname=CONNSTR   let check connect to the running server, as with -d postgres\n");
+	printf("      --drop-tail        give up a standby's tail of unconfirmed WAL\n");
 	printf("  -f, --force            confirm that commits may be lost\n");
 	printf("      --json             report the check or the probe as JSON\n");
 	printf("      --ring=FILE        the ring, if it is not where the server left it\n");
@@ -71,7 +74,7 @@ usage(void)
 	printf("\nExit status:\n");
 	printf("  0  nothing blocks the switch; the probe has reported; or no ring needs to be drained\n");
 	printf("  1  error\n");
-	printf("  2  a ring needs to be drained\n");
+	printf("  2  a ring needs to be drained, or a standby holds a tail\n");
 	printf("  3  the server is running\n");
 	printf("  4  WAL is damaged, or the ring is missing, damaged, stale, locked or another cluster's\n");
 	printf("  5  something blocks the switch\n");
@@ -163,11 +166,12 @@ main(int argc, char **argv)
 		{"force", no_argument, NULL, 'f'},
 		{"ring", required_argument, NULL, 1},
 		{"json", no_argument, NULL, 2},
+		{"drop-tail", no_argument, NULL, 3},
 		{NULL, 0, NULL, 0}
 	};
 	const char *data_directory = NULL;
 	const char *connection = NULL;
-	const char *ring_path = NULL;
+	WalspeedOptions given = {0};
 	const Command *command;
 	bool		force = false;
 	bool		json = false;
@@ -198,9 +202,11 @@ main(int argc, char **argv)
 		else if (option == 'f')
 			force = true;
 		else if (option == 1 && optarg[0] != '\0')
-			ring_path = make_absolute_path(optarg);
+			given.ring_path = make_absolute_path(optarg);
 		else if (option == 2)
 			json = true;
+		else if (option == 3)
+			given.drop_tail = true;
 		else
 		{
 			if (option == 1)
@@ -214,8 +220,9 @@ main(int argc, char **argv)
 	if (optind < argc && strcmp(argv[optind], "probe") == 0)
 	{
 		refuse_option(data_directory != NULL, "probe", "--pgdata");
-		refuse_option(ring_path != NULL, "probe", "--ring");
 		refuse_option(connection != NULL, "probe", "--dbname");
+		refuse_option(given.ring_path != NULL, "probe", "--ring");
+		refuse_option(given.drop_tail, "probe", "--drop-tail");
 		refuse_option(force, "probe", "--force");
 		walspeed_probe(find_directory(argc - optind - 1, argv + optind + 1), json);
 		return 0;
@@ -223,7 +230,8 @@ main(int argc, char **argv)
 
 	if (optind < argc && strcmp(argv[optind], "check") == 0)
 	{
-		refuse_option(ring_path != NULL, "check", "--ring");
+		refuse_option(given.ring_path != NULL, "check", "--ring");
+		refuse_option(given.drop_tail, "check", "--drop-tail");
 		refuse_option(force, "check", "--force");
 		if (optind + 1 < argc)
 		{
@@ -237,6 +245,7 @@ main(int argc, char **argv)
 	data_directory = require_data_directory(data_directory);
 	refuse_option(connection != NULL, command->name, "--dbname");
 	refuse_option(json, command->name, "--json");
+	refuse_option(given.drop_tail && !command->drops_tail, command->name, "--drop-tail");
 	refuse_option(force && !command->needs_force, command->name, "--force");
 	if (command->needs_force && !force)
 	{
@@ -246,5 +255,5 @@ main(int argc, char **argv)
 	}
 
 	enter_data_directory(data_directory, command);
-	return command->run(ring_path);
+	return command->run(&given);
 }

@@ -3,7 +3,8 @@
  * ring_commands.c
  *	  The commands of pg_walspeed that act on a stopped server's ring.
  *
- * Once no ring is left, each of them goes on in wal_commands.c.
+ * Once no ring is left, each of them goes on in tail_commands.c and
+ * wal_commands.c.
  *
  *-------------------------------------------------------------------------
  */
@@ -16,6 +17,7 @@
 #include "common/controldata_utils.h"
 #include "common/logging.h"
 #include "walspeed/cli/ring_commands.h"
+#include "walspeed/cli/tail_commands.h"
 #include "walspeed/cli/wal_commands.h"
 #include "walspeed/commit/ring/drain_offline.h"
 #include "walspeed/commit/ring/locate.h"
@@ -29,14 +31,14 @@ typedef enum Finding
 	FOUND_NO_RING,
 	FOUND_BACKUP,				/* a fence that was copied along with an
 								 * online backup */
-	FOUND_RING,					/* locked, and sound up to "end" */
+	FOUND_RING,					/* locked, and sound within "extent" */
 	FOUND_PROBLEM,
 } Finding;
 
 /* examine() sets these, for the one command that this process runs. */
 static ControlFileData *control;
 static WalspeedRingFile ring = {.fd = -1};
-static WalspeedRingCursor end;
+static WalspeedRingExtent extent;
 static WalspeedRingProblem problem;
 static long server_pid;
 
@@ -129,8 +131,11 @@ examine(const char *path)
 	if ((ring.fd < 0 || !walspeed_fence_exists()) && server_is_running())
 		return FOUND_SERVER;
 	read_control_file();
-	end = ring.header.drained;
-	if (finding == FOUND_RING && !walspeed_ring_verify(&ring, control, &end, &problem))
+	extent = (WalspeedRingExtent)
+	{
+		ring.header.drained, ring.header.drained.lsn
+	};
+	if (finding == FOUND_RING && !walspeed_ring_verify(&ring, control, &extent, &problem))
 		return FOUND_PROBLEM;
 	return finding;
 }
@@ -152,17 +157,20 @@ refuse_while_running(void)
 }
 
 WalspeedExit
-walspeed_status(const char *ring_path)
+walspeed_status(const WalspeedOptions *options)
 {
-	switch (examine(ring_path))
+	WalspeedExit status;
+
+	switch (examine(options->ring_path))
 	{
 		case FOUND_SERVER:
 			printf("state: running\nA server is running (PID: %ld), %s a ring.\n",
 				   server_pid, walspeed_fence_exists() ? "and depends on" : "and does not now depend on");
 			return WALSPEED_EXIT_RUNNING;
 		case FOUND_NO_RING:
-			if (walspeed_wal_status(control) != WALSPEED_EXIT_CLEAR)
-				return WALSPEED_EXIT_UNUSABLE;
+			if ((status = walspeed_tail_status(control)) != WALSPEED_EXIT_CLEAR ||
+				(status = walspeed_wal_status(control)) != WALSPEED_EXIT_CLEAR)
+				return status;
 			printf("state: clear\nNo ring needs to be drained. Stock PostgreSQL can start here%s.\n",
 				   walspeed_crashed_as_primary(control) ?
 				   ", but after this crash run \"pg_walspeed drain\" first, to erase stale WAL" : "");
@@ -171,9 +179,14 @@ walspeed_status(const char *ring_path)
 			printf("state: needs drain\nThis is a restored backup, which needs no ring. Draining only lifts the fence.\n");
 			return WALSPEED_EXIT_NEEDS_DRAIN;
 		case FOUND_RING:
-			printf("state: needs drain\nring: %s\nWAL: %X/%X to %X/%X on timeline %u\n"
-				   "Start walspeed, or run \"pg_walspeed drain\" before starting stock PostgreSQL.\n",
-				   ring.path, LSN_FORMAT_ARGS(ring.header.drained.lsn), LSN_FORMAT_ARGS(end.lsn), ring.header.tli);
+			printf("state: needs drain\nring: %s\nWAL: %X/%X to %X/%X on timeline %u\n",
+				   ring.path, LSN_FORMAT_ARGS(ring.header.drained.lsn), LSN_FORMAT_ARGS(extent.end.lsn), ring.header.tli);
+			if (extent.confirmed < extent.end.lsn)
+				printf("tail: %X/%X to %X/%X\nThat much is unconfirmed, and may hold acknowledged commits. "
+					   "Start walspeed, and let the standby reconnect or promote it.\n",
+					   LSN_FORMAT_ARGS(extent.confirmed), LSN_FORMAT_ARGS(extent.end.lsn));
+			else
+				printf("Start walspeed, or run \"pg_walspeed drain\" before starting stock PostgreSQL.\n");
 			return WALSPEED_EXIT_NEEDS_DRAIN;
 		case FOUND_PROBLEM:
 			break;
@@ -184,25 +197,33 @@ walspeed_status(const char *ring_path)
 	return WALSPEED_EXIT_UNUSABLE;
 }
 
+static WalspeedExit
+drain_the_rest(const WalspeedOptions *options)
+{
+	WalspeedExit status = walspeed_tail_drain(control, options->drop_tail);
+
+	return status == WALSPEED_EXIT_CLEAR ? walspeed_wal_erase_stale(control) : status;
+}
+
 WalspeedExit
-walspeed_drain(const char *ring_path)
+walspeed_drain(const WalspeedOptions *options)
 {
 	WalspeedExit status;
 	XLogRecPtr	end_lsn;
 	bool		owned;
 
-	switch (examine(ring_path))
+	switch (examine(options->ring_path))
 	{
 		case FOUND_SERVER:
 			return refuse_while_running();
 		case FOUND_NO_RING:
 			printf("No ring needs to be drained.\n");
-			return walspeed_wal_erase_stale(control);
+			return drain_the_rest(options);
 		case FOUND_BACKUP:
 			if (!walspeed_fence_remove(&problem))
 				break;
 			printf("Lifted the fence of a restored backup, and left its ring alone.\n");
-			return WALSPEED_EXIT_CLEAR;
+			return walspeed_tail_drain(control, options->drop_tail);
 		case FOUND_RING:
 			if (!walspeed_ring_drain_offline(&ring, control, &end_lsn, &owned, &problem))
 				break;
@@ -211,7 +232,7 @@ walspeed_drain(const char *ring_path)
 			if (!owned)
 				printf("The ring was only read, because it belongs to the data directory that was at \"%s\".\n",
 					   ring.header.owner.path);
-			if ((status = walspeed_wal_erase_stale(control)) == WALSPEED_EXIT_CLEAR)
+			if ((status = drain_the_rest(options)) == WALSPEED_EXIT_CLEAR)
 				printf("Stock PostgreSQL can start here.\n");
 			return status;
 		case FOUND_PROBLEM:
@@ -259,16 +280,16 @@ warn_of_loss(void)
 }
 
 WalspeedExit
-walspeed_discard(const char *ring_path)
+walspeed_discard(const WalspeedOptions *options)
 {
-	Finding		finding = examine(ring_path);
+	Finding		finding = examine(options->ring_path);
 	bool		fenced = walspeed_fence_exists();
 
 	if (finding == FOUND_SERVER)
 		return refuse_while_running();
 	if (finding == FOUND_NO_RING)
 	{
-		if (walspeed_wal_give_up(control, false))
+		if (walspeed_tail_give_up(control) || walspeed_wal_give_up(control, false))
 			return warn_of_loss();
 		printf("No ring needs to be drained and no damaged WAL has to be given up, so nothing was discarded.\n");
 		return WALSPEED_EXIT_CLEAR;
@@ -287,16 +308,16 @@ walspeed_discard(const char *ring_path)
 	if (finding == FOUND_PROBLEM &&
 		(problem.kind == WALSPEED_RING_IO_ERROR || problem.kind == WALSPEED_RING_LOCKED ||
 		 problem.kind == WALSPEED_RING_TOO_NEW ||
-		 (ring_path != NULL && (ring.fd < 0 || problem.kind == WALSPEED_RING_FOREIGN))))
+		 (options->ring_path != NULL && (ring.fd < 0 || problem.kind == WALSPEED_RING_FOREIGN))))
 		return report_problem();
 
 	if (finding == FOUND_PROBLEM)
 		printf("Discarding, because %s.\n", problem.cause);
-	if (fenced && ring.fd >= 0 && end.lsn > ring.header.drained.lsn)
+	if (fenced && ring.fd >= 0 && extent.end.lsn > ring.header.drained.lsn)
 	{
-		if (!walspeed_ring_drain_prefix(&ring, end, &problem))
+		if (!walspeed_ring_drain_prefix(&ring, extent, &problem))
 			return report_problem();
-		printf("Saved the ring's WAL up to %X/%X.\n", LSN_FORMAT_ARGS(end.lsn));
+		printf("Saved the ring's WAL up to %X/%X.\n", LSN_FORMAT_ARGS(extent.end.lsn));
 	}
 	if (!set_aside_if_ours() || !walspeed_fence_remove(&problem))
 		return report_problem();

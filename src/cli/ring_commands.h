@@ -11,9 +11,15 @@
 #include "catalog/pg_control.h"
 #include "walspeed/cli/exit_status.h"
 
-/* These run in the data directory. ring_path is absolute, or NULL for the fence's ring. */
-extern WalspeedExit walspeed_status(const char *ring_path);
-extern WalspeedExit walspeed_drain(const char *ring_path);
-extern WalspeedExit walspeed_discard(const char *ring_path);
+typedef struct WalspeedOptions
+{
+	const char *ring_path;		/* absolute, or NULL for the fence's ring */
+	bool		drop_tail;
+} WalspeedOptions;
+
+/* These run in the data directory. */
+extern WalspeedExit walspeed_status(const WalspeedOptions *options);
+extern WalspeedExit walspeed_drain(const WalspeedOptions *options);
+extern WalspeedExit walspeed_discard(const WalspeedOptions *options);
 
 #endif							/* WALSPEED_RING_COMMANDS_H */

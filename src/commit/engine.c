@@ -11,7 +11,7 @@
  * stock does.
  *
  * The rest of PostgreSQL trusts that position and nothing else: a commit is
- * acknowledged, a data page is written and WAL is sent to a standby only once
+ * acknowledged, a data page is written and a standby may use WAL only once
  * the position has passed it. So a commit is durable under any engine that
  * never publishes more than a crash would leave to recovery. engine.h has that
  * contract, and each engine's main file says how it is kept.
@@ -27,8 +27,9 @@
  *   map_cache.c    a process's mappings of segments, or of the ring
  *   worker.c       the background process that works for the engine
  *   segments/      creating, opening and archiving segments (segment.c)
- *   stream/        the seams in WAL senders and receivers (receiver.c)
+ *   stream/        a standby's WAL (receiver.c), and sending it early (sender.c)
  *   stale/         erasing what a crash left past the end of WAL (scrub.c)
+ *   tail/          a crashed standby's unconfirmed WAL (tail.c)
  *
  * docs/internals/commit.md has the design.
  *
@@ -48,9 +49,11 @@
 #include "utils/pgstat_internal.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/medium.h"
+#include "walspeed/commit/stream/marker.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/commit_waits.h"
 #include "walspeed/core/helpers.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/seams.h"
@@ -148,6 +151,7 @@ walspeed_engine_arm(TimeLineID tli)
 	XLogRecPtr	end;
 	const char *obstacle;
 
+	walspeed_marker_obey();
 	if (walspeed_engine == NULL)
 		return;
 	end = walspeed_xlog_insert_end();
@@ -181,11 +185,16 @@ walspeed_engine_has_declined(void)
 void
 walspeed_engine_disarm(void)
 {
-	if (!walspeed_engine_armed() || !walspeed_engine->disarm)
-		return;
-	XLogFlush(walspeed_xlog_insert_end());
-	walspeed_engine->disarm();
-	change_state(ENGINE_ARMED, ENGINE_DISARMED);
+	walspeed_marker_remove();
+	if (walspeed_engine_armed() && walspeed_engine->disarm)
+	{
+		XLogFlush(walspeed_xlog_insert_end());
+		walspeed_engine->disarm();
+		change_state(ENGINE_ARMED, ENGINE_DISARMED);
+	}
+
+	/* The shutdown checkpoint must be the very next record. */
+	walspeed_xlog_forget_fork_point();
 }
 
 /*
@@ -286,6 +295,10 @@ walspeed_engine_sync_files(void)
 void
 walspeed_engine_idle(void)
 {
+	/* This gives a test fork points without a standby that takes early WAL. */
+	if (WALSPEED_INJECTED("fork-points-wanted"))
+		(void) walspeed_xlog_want_fork_point(walspeed_xlog_insert_end(), PG_UINT64_MAX);
+
 	pages_since_idle = 0;
 	if (walspeed_engine_armed() && walspeed_engine->look_ahead)
 		walspeed_engine->look_ahead();

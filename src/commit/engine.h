@@ -70,8 +70,22 @@ typedef struct WalspeedReceiver
 	 * position before which all of the stream is durable, and which ends a
 	 * record or a page. An invalid one leaves the sync to the caller.
 	 * "reached" is the caller's flush position.
+	 *
+	 * "early" is WAL that follows what was written, and that the primary has
+	 * not confirmed. Making it durable now saves time when it is written. The
+	 * position returned never passes what was written, and after a crash the
+	 * engine must not let such WAL pass for confirmed.
 	 */
-	XLogRecPtr	(*flush) (XLogRecPtr reached);
+	XLogRecPtr	(*flush) (XLogRecPtr reached, const char *early, Size size);
+
+	/*
+	 * The milliseconds until flush() is due although nothing has happened, or
+	 * LONG_MAX.
+	 */
+	long		(*due_ms) (void);
+
+	/* Has it failed to take this stream over? */
+	bool		(*has_declined) (void);
 
 	/*
 	 * A descriptor, always the same one, that becomes readable when flush()
@@ -92,6 +106,8 @@ typedef struct WalspeedEngine
 {
 	const char *name;
 	bool		delays_commits; /* applies commit_delay itself */
+	bool		announces_claims;	/* and writes each whole or not at all;
+									 * see stream/claims.c */
 
 	/* Its shared memory, which exists only if the engine is chosen. */
 	const WalspeedShmem *const *shmem;

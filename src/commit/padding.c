@@ -42,7 +42,7 @@ walspeed_padding_build(char *dst, uint32 size, XLogRecPtr prev)
 	uint8	   *body = (uint8 *) dst + SizeOfXLogRecord;
 	uint32		body_size = size - SizeOfXLogRecord;
 
-	Assert(size >= MIN_PADDING && size == MAXALIGN(size));
+	Assert(size >= MIN_PADDING);
 	memset(dst, 0, size);
 	if (body_size - SizeOfXLogRecordDataHeaderShort <= PG_UINT8_MAX)
 	{

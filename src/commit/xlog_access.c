@@ -8,6 +8,7 @@
  *-------------------------------------------------------------------------
  */
 #include "walspeed/commit/padding.h"
+#include "walspeed/commit/stream/fork_point.h"
 #include "walspeed/commit/xlog_access.h"
 
 XLogRecPtr
@@ -26,6 +27,17 @@ walspeed_xlog_flushed(void)
 {
 	RefreshXLogWriteResult(LogwrtResult);
 	return LogwrtResult.Flush;
+}
+
+XLogRecPtr
+walspeed_xlog_min_recovery_point(void)
+{
+	XLogRecPtr	point;
+
+	LWLockAcquire(ControlFileLock, LW_SHARED);
+	point = ControlFile->minRecoveryPoint;
+	LWLockRelease(ControlFileLock);
+	return point;
 }
 
 XLogRecPtr
@@ -199,4 +211,70 @@ walspeed_xlog_pad(uint32 block_size, uint32 max_bytes, XLogRecPtr limit, uint32 
 	WALInsertLockRelease();
 
 	return fits ? start + size : InvalidXLogRecPtr;
+}
+
+/*
+ * Returns a position from "from" to "limit" where a fork point is, or will be
+ * as soon as another record is inserted. Returns InvalidXLogRecPtr if none is in
+ * reach.
+ */
+XLogRecPtr
+walspeed_xlog_want_fork_point(XLogRecPtr from, XLogRecPtr limit)
+{
+	XLogCtlInsert *Insert = &XLogCtl->Insert;
+	XLogRecPtr	at;
+
+	SpinLockAcquire(&Insert->insertpos_lck);
+	at = XLogBytePosToEndRecPtr(Insert->ForkBytePos);
+	if (at < from)
+	{
+		at = XLogBytePosToEndRecPtr(Insert->CurrBytePos);
+		if (at <= limit && walspeed_fork_point_fits(at))
+			Insert->ForkBytePos = Insert->CurrBytePos;
+		else
+			at = InvalidXLogRecPtr;
+	}
+	SpinLockRelease(&Insert->insertpos_lck);
+	return at >= from && at <= limit ? at : InvalidXLogRecPtr;
+}
+
+void
+walspeed_xlog_forget_fork_point(void)
+{
+	SpinLockAcquire(&XLogCtl->Insert.insertpos_lck);
+	XLogCtl->Insert.ForkBytePos = 0;
+	SpinLockRelease(&XLogCtl->Insert.insertpos_lck);
+}
+
+/*
+ * ReserveXLogInsertLocation() calls this when it has reserved a fork point in
+ * front of the caller's record. The caller's insertion lock covers both.
+ */
+void
+walspeed_xlog_write_fork_point(XLogRecPtr at, XLogRecPtr prev)
+{
+	uint64		record[MAXALIGN(WALSPEED_FORK_POINT_LENGTH) / sizeof(uint64)];
+	XLogRecData rdata = {.data = record,.len = WALSPEED_FORK_POINT_LENGTH};
+
+	walspeed_padding_build((char *) record, rdata.len, prev);
+	CopyXLogRecordToWAL(rdata.len, false, &rdata, at, at + sizeof(record), XLogCtl->InsertTimeLineID);
+	pgWalUsage.wal_bytes += rdata.len;
+	pgWalUsage.wal_records++;
+}
+
+/*
+ * Durably gives one timeline a copy of another's segment as far as "upto", and
+ * zeros after that. The startup process calls this while no WAL receiver runs.
+ */
+void
+walspeed_xlog_copy_segment(TimeLineID from, TimeLineID to, XLogRecPtr upto)
+{
+	XLogSegNo	segno = upto / wal_segment_size;
+	char		name[MAXFNAMELEN];
+
+	SetInstallXLogFileSegmentActive();
+	XLogFileCopy(to, segno, from, segno, XLogSegmentOffset(upto, wal_segment_size));
+	ResetInstallXLogFileSegmentActive();
+	XLogFileName(name, to, segno, wal_segment_size);
+	XLogArchiveCleanup(name);
 }

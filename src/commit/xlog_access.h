@@ -19,6 +19,9 @@ extern XLogRecPtr walspeed_xlog_insert_end(void);
  */
 extern XLogRecPtr walspeed_xlog_flushed(void);
 
+/* minRecoveryPoint. This may wait for a sync of pg_control. */
+extern XLogRecPtr walspeed_xlog_min_recovery_point(void);
+
 /*
  * Returns a position below which all insertions have finished: "upto" or later,
  * unless that is past the end of WAL. The caller must hold nothing that an
@@ -63,5 +66,8 @@ extern void walspeed_xlog_close_stock_file(void);
 extern bool walspeed_xlog_install_segment(XLogSegNo segno, TimeLineID tli, char *tmppath);
 extern XLogRecPtr walspeed_xlog_pad(uint32 block_size, uint32 max_bytes, XLogRecPtr limit,
 									uint32 *padded);
+extern XLogRecPtr walspeed_xlog_want_fork_point(XLogRecPtr from, XLogRecPtr limit);
+extern void walspeed_xlog_forget_fork_point(void);
+extern void walspeed_xlog_copy_segment(TimeLineID from, TimeLineID to, XLogRecPtr upto);
 
 #endif							/* WALSPEED_XLOG_ACCESS_H */

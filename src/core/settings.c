@@ -33,6 +33,7 @@ int			walspeed_preallocate_mb = -1;
 bool		walspeed_padding = true;
 char	   *walspeed_ring_directory;
 int			walspeed_ring_size_mb = 256;
+bool		walspeed_early_wal = false;
 bool		walspeed_pmem_emulation = false;
 bool		walspeed_replay_enabled = true;
 int			walspeed_replay_reads = WALSPEED_REPLAY_READS_AUTO;
@@ -191,6 +192,12 @@ walspeed_settings_define(int elevel)
 							&walspeed_ring_size_mb,
 							256, 16, 1024 * 1024,
 							PGC_POSTMASTER, GUC_UNIT_MB, NULL, NULL, NULL);
+	DefineCustomBoolVariable("walspeed.early_wal",
+							 "Sends WAL to a synchronous standby while the primary flushes it.",
+							 "It must be \"on\" on both servers, and each needs a ring; the default is \"off\".",
+							 &walspeed_early_wal,
+							 false,
+							 PGC_SIGHUP, 0, NULL, NULL, NULL);
 	DefineCustomBoolVariable("walspeed.pmem_emulation",
 							 "Treats tmpfs as persistent memory, for tests.",
 							 "With \"on\", commits there are not durable; \"off\" is safe.",

@@ -58,6 +58,7 @@ extern int	walspeed_preallocate_mb;	/* -1 is automatic */
 extern bool walspeed_padding;
 extern char *walspeed_ring_directory;
 extern int	walspeed_ring_size_mb;
+extern bool walspeed_early_wal;
 extern bool walspeed_pmem_emulation;
 extern bool walspeed_replay_enabled;
 extern int	walspeed_replay_reads;

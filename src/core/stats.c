@@ -53,6 +53,7 @@ const char *const walspeed_counter_names[WALSPEED_NUM_PLAIN_COUNTERS] = {
 	[WALSPEED_BUFFER_SCANS] = "buffer_scans",
 	[WALSPEED_SEGMENTS_PREPARED] = "segments_prepared",
 	[WALSPEED_SEGMENTS_PREPARED_INLINE] = "segments_prepared_inline",
+	[WALSPEED_EARLY_BYTES] = "early_bytes",
 	[WALSPEED_RING_DRAINS] = "ring_drains",
 	[WALSPEED_RING_STALLS] = "ring_stalls",
 	[WALSPEED_STALLS] = "stalls",

@@ -19,6 +19,7 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 #include "walspeed/commit/medium.h"
+#include "walspeed/commit/stream/standing.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
 #include "walspeed/extension/diagnosis_policy.h"
@@ -157,6 +158,54 @@ diagnose(void)
 	}
 }
 
+static void
+put_row(ReturnSetInfo *result, const char *topic, const char *finding, const char *advice)
+{
+	/*
+	 * A reason may hold a path or a system message, whose encoding is
+	 * unknown.
+	 */
+	Datum		values[] = {
+		CStringGetTextDatum(topic),
+		CStringGetTextDatum(pg_clean_ascii(finding, 0)),
+		CStringGetTextDatum(advice ? advice : ""),
+	};
+	bool		nulls[] = {false, false, advice == NULL};
+
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+}
+
+/* The WAL senders and the receiver have judged this already, and logged the same words. */
+static void
+put_early_wal(ReturnSetInfo *result)
+{
+	const char *topic = "early_wal";
+	int			streams = 0;
+
+	for (WalspeedStanding standing = 0; standing < WALSPEED_NUM_STANDINGS; standing++)
+	{
+		const WalspeedObstacle *obstacle = &walspeed_obstacles[standing];
+		int			count = walspeed_standing_count(standing);
+		const char *standbys = psprintf("%d standby%s", count, count == 1 ? "" : "s");
+
+		streams += count;
+		if (count == 0)
+			continue;
+		if (standing == WALSPEED_EARLY_SENDING)
+			put_row(result, topic, psprintf("WAL is sent early to %s.", standbys), NULL);
+		else if (standing == WALSPEED_EARLY_RECEIVING)
+			put_row(result, topic, "WAL is received early.", NULL);
+		else if (standing < WALSPEED_EARLY_RECEIVING)
+			put_row(result, topic, psprintf("WAL is not sent early to %s, because %s.", standbys, obstacle->cause), obstacle->advice);
+		else
+			put_row(result, topic, psprintf("WAL is not received early, because %s.", obstacle->cause), obstacle->advice);
+	}
+	if (streams == 0 && walspeed_early_wal)
+		put_row(result, topic,
+				RecoveryInProgress() ? "WAL is not received early, because this server is not streaming from a primary." :
+				"WAL is not sent early, because no synchronous standby is connected.", NULL);
+}
+
 Datum
 pg_get_walspeed_advice(PG_FUNCTION_ARGS)
 {
@@ -165,21 +214,7 @@ pg_get_walspeed_advice(PG_FUNCTION_ARGS)
 
 	InitMaterializedSRF(fcinfo, 0);
 	for (int i = 0; i < diagnosis.count; i++)
-	{
-		const WalspeedRemark *remark = &diagnosis.remarks[i];
-
-		/*
-		 * A reason may hold a path or a system message, whose encoding is
-		 * unknown.
-		 */
-		Datum		values[] = {
-			CStringGetTextDatum(remark->topic),
-			CStringGetTextDatum(pg_clean_ascii(remark->finding, 0)),
-			CStringGetTextDatum(remark->advice ? remark->advice : ""),
-		};
-		bool		nulls[] = {false, false, remark->advice == NULL};
-
-		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
-	}
+		put_row(result, diagnosis.remarks[i].topic, diagnosis.remarks[i].finding, diagnosis.remarks[i].advice);
+	put_early_wal(result);
 	return (Datum) 0;
 }

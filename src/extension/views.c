@@ -33,6 +33,8 @@
 #include "utils/timestamp.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/medium.h"
+#include "walspeed/commit/stream/standing.h"
+#include "walspeed/commit/tail/tail.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/core/stats.h"
@@ -182,6 +184,8 @@ set_positions(Row *row)
 		set_column(row, "ring_used_bytes", INT8OID, Int64GetDatum(backlog.used));
 	}
 
+	set_column(row, "tail_bytes", INT8OID, Int64GetDatum(walspeed_tail_bytes()));
+
 	/* A WAL receiver drains a moment before it announces its flush. */
 	durable = RecoveryInProgress() ? GetWalRcvFlushRecPtr(NULL, NULL) : GetFlushRecPtr(NULL);
 	durable = Max(durable, drained);
@@ -202,6 +206,8 @@ pg_stat_get_walspeed(PG_FUNCTION_ARGS)
 
 	set_engine(&row);
 	set_positions(&row);
+	set_column(&row, "early_wal", BOOLOID,
+			   BoolGetDatum(walspeed_standing_count(WALSPEED_EARLY_SENDING) + walspeed_standing_count(WALSPEED_EARLY_RECEIVING) > 0));
 	if (break_even >= 0)
 		set_column(&row, "skip_break_even_bytes", INT8OID, Int64GetDatum(break_even));
 	set_column(&row, "max_in_flight", INT8OID, Int64GetDatum(pg_atomic_read_u64(&walspeed_stats->max_in_flight)));

@@ -15,10 +15,13 @@ CREATE FUNCTION pg_stat_get_walspeed_1_1(
     OUT at_cap boolean,
     OUT device_latency_us bigint,
     OUT read_back_bytes bigint,
+    OUT tail_bytes bigint,
     OUT timed_commits bigint,
     OUT commit_wait_time_us bigint,
     OUT commit_wait_us bigint[],
     OUT write_time_us bigint,
+    OUT early_wal boolean,
+    OUT early_bytes bigint,
     OUT standby_waits bigint,
     OUT standby_wait_time_us bigint)
 AS 'MODULE_PATHNAME'

@@ -31,6 +31,7 @@
 #include "walspeed/commit/ring/append.h"
 #include "walspeed/commit/ring/drain.h"
 #include "walspeed/commit/ring/store.h"
+#include "walspeed/commit/stream/claims.h"
 #include "walspeed/commit/tuning/tuner.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/faults.h"
@@ -198,6 +199,7 @@ write_frame(WalspeedRingCursor end)
 	flight_of(ticket)->written = false;
 	SpinLockRelease(&walspeed_ring->mutex);
 	walspeed_count_group();
+	walspeed_claims_announce(at.lsn, end.lsn);
 
 	for (XLogRecPtr lsn = at.lsn; lsn < end.lsn;)
 	{
@@ -290,5 +292,6 @@ walspeed_append_write(XLogRecPtr upto, XLogRecPtr ready)
 void
 walspeed_append_flush(XLogRecPtr upto, XLogRecPtr ready)
 {
+	ready = walspeed_claims_choose_end(upto, ready);
 	(void) append(upto, ready - upto <= WALSPEED_RIDE_ALONG_BYTES ? ready : upto, false);
 }

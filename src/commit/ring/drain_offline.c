@@ -7,6 +7,9 @@
  * header says that the ring is idle, and last the fence is removed. Until then, a
  * crash only means that the same bytes are copied again.
  *
+ * WAL that the primary had not confirmed goes to a tail's file instead, along
+ * with the segments.
+ *
  * This runs before recovery, or with no server at all, so it creates segments
  * itself. It syncs whatever "fsync" says: pg_rewind recovers with that off.
  *
@@ -24,9 +27,10 @@
 #include "walspeed/commit/ring/drain_offline.h"
 #include "walspeed/commit/ring/fence.h"
 #include "walspeed/commit/ring/reader.h"
-#include "walspeed/commit/ring/verify.h"
 #include "walspeed/commit/segments/segment.h"
+#include "walspeed/commit/tail/tail_file.h"
 #include "walspeed/core/faults.h"
+#include "walspeed/core/injection.h"
 #include "walspeed/os/file.h"
 #include "walspeed/os/pmem_sim.h"
 
@@ -112,14 +116,28 @@ mark_ready(const WalspeedRingHeader *header, XLogSegNo segno)
 		close(fd);
 }
 
+/* A tail that is there already was left by an earlier attempt at this drain. */
+static bool
+keep_tail(const WalspeedTail *tail, const WalspeedRingHeader *header, WalspeedRingProblem *problem)
+{
+	if (tail->start == tail->end || walspeed_tail_file_exists())
+		return true;
+	WALSPEED_INJECTION_POINT("tail-before-file");
+	if (!walspeed_tail_file_write(tail, header->system_identifier, problem))
+		return false;
+	WALSPEED_INJECTION_POINT("tail-after-file");
+	return true;
+}
+
 /*
- * Makes the WAL of the frames before "end" durable in pg_wal. With "pad",
+ * Makes the confirmed WAL durable in pg_wal, and puts the rest in "tail". With "pad",
  * zeros follow the last record, and not what a recycled segment held. A
  * standby's segment gets none, because its WAL receiver may have written
  * further.
  */
 static bool
-copy_out(const WalspeedRingFile *ring, WalspeedRingCursor end, bool pad, WalspeedRingProblem *problem)
+copy_confirmed(const WalspeedRingFile *ring, WalspeedRingCursor end, bool pad, WalspeedTail *tail,
+			   WalspeedRingProblem *problem)
 {
 	const WalspeedRingHeader *header = &ring->header;
 	WalspeedRingReader reader = {ring->fd, header, end.position};
@@ -130,14 +148,17 @@ copy_out(const WalspeedRingFile *ring, WalspeedRingCursor end, bool pad, Walspee
 	while (ok && cursor.position < end.position)
 	{
 		XLogRecPtr	from = cursor.lsn;
+		XLogRecPtr	cut;
 		const char *wal;
 
-		if (walspeed_ring_gather(&reader, &cursor, &wal) != WALSPEED_RING_READ_OK)
+		if (walspeed_ring_gather(&reader, &cursor, &wal) != WALSPEED_RING_READ_OK || cursor.lsn > end.lsn)
 			return walspeed_ring_fail(problem, WALSPEED_RING_DAMAGED,
 									  "ring \"%s\" could not be read a second time at offset %" PRIu64,
 									  ring->path, walspeed_ring_offset(header, cursor.position));
-		ok = write_wal(&segment, wal, from,
-					   pad && cursor.lsn == end.lsn ? walspeed_round_up(end.lsn, XLOG_BLCKSZ) : cursor.lsn);
+		cut = Min(Max(from, tail->start), cursor.lsn);
+		if (cut < cursor.lsn)
+			memcpy(tail->wal + (cut - tail->start), wal + (cut - from), cursor.lsn - cut);
+		ok = write_wal(&segment, wal, from, pad && cut == end.lsn ? walspeed_round_up(end.lsn, XLOG_BLCKSZ) : cut);
 	}
 	if (!ok || !close_segment(&segment))
 		return walspeed_ring_fail(problem, WALSPEED_RING_IO_ERROR,
@@ -149,6 +170,21 @@ copy_out(const WalspeedRingFile *ring, WalspeedRingCursor end, bool pad, Walspee
 		for (XLogSegNo segno = header->drained.lsn / header->segment_size; segno < end.lsn / header->segment_size; segno++)
 			mark_ready(header, segno);
 	return true;
+}
+
+static bool
+copy_out(const WalspeedRingFile *ring, WalspeedRingExtent extent, bool pad, WalspeedRingProblem *problem)
+{
+	WalspeedTail tail = {
+		.tli = ring->header.tli,
+		.start = extent.confirmed,
+		.end = extent.end.lsn,
+		.wal = palloc(extent.end.lsn - extent.confirmed),
+	};
+	bool		ok = copy_confirmed(ring, extent.end, pad, &tail, problem) && keep_tail(&tail, &ring->header, problem);
+
+	pfree(tail.wal);
+	return ok;
 }
 
 /* The frames stay, for any copy of the data directory that still needs them. */
@@ -168,7 +204,7 @@ walspeed_ring_drain_offline(WalspeedRingFile *ring, const ControlFileData *contr
 							XLogRecPtr *end_lsn, bool *owned, WalspeedRingProblem *problem)
 {
 	WalspeedRingOwner self;
-	WalspeedRingCursor end;
+	WalspeedRingExtent extent;
 
 	/*
 	 * A killed server can leave frames that are readable but not durable. If
@@ -178,16 +214,16 @@ walspeed_ring_drain_offline(WalspeedRingFile *ring, const ControlFileData *contr
 		return walspeed_ring_fail(problem, WALSPEED_RING_IO_ERROR, "could not fsync ring \"%s\": %m", ring->path);
 	walspeed_pmem_sim_track(ring->fd);
 
-	if (!walspeed_ring_identify(&self, problem) || !walspeed_ring_verify(ring, control, &end, problem) ||
-		!copy_out(ring, end, !(ring->header.flags & WALSPEED_RING_STANDBY), problem))
+	if (!walspeed_ring_identify(&self, problem) || !walspeed_ring_verify(ring, control, &extent, problem) ||
+		!copy_out(ring, extent, !(ring->header.flags & WALSPEED_RING_STANDBY), problem))
 		return false;
-	*end_lsn = end.lsn;
+	*end_lsn = extent.confirmed;
 	*owned = walspeed_ring_is_owned_by(&ring->header, &self);
 	return (!*owned || mark_idle(ring, problem)) && walspeed_fence_remove(problem);
 }
 
 bool
-walspeed_ring_drain_prefix(const WalspeedRingFile *ring, WalspeedRingCursor end, WalspeedRingProblem *problem)
+walspeed_ring_drain_prefix(const WalspeedRingFile *ring, WalspeedRingExtent extent, WalspeedRingProblem *problem)
 {
-	return copy_out(ring, end, false, problem);
+	return copy_out(ring, extent, false, problem);
 }

@@ -40,4 +40,14 @@ extern bool walspeed_fence_create(const WalspeedRingToken *token, const char *pa
 								  const char *directory, WalspeedRingProblem *problem);
 extern bool walspeed_fence_remove(WalspeedRingProblem *problem);
 
+/*
+ * The same for any fence, given its directory. It is raised with one file and
+ * a README, and more files can be added.
+ */
+extern bool walspeed_fence_raise(const char *fence, const char *name, const void *content, Size size,
+								 const char *readme, WalspeedRingProblem *problem);
+extern bool walspeed_fence_add(const char *fence, const char *name, const void *content, Size size,
+							   WalspeedRingProblem *problem);
+extern bool walspeed_fence_lift(const char *fence, WalspeedRingProblem *problem);
+
 #endif							/* WALSPEED_RING_FENCE_H */

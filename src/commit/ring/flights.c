@@ -95,9 +95,8 @@ retire(WalspeedRingCursor end)
 	SpinLockRelease(&walspeed_ring->mutex);
 }
 
-/* A reload can change the answer. */
-static bool
-may_overlap(void)
+bool
+walspeed_flights_overlap(void)
 {
 	static bool asked;
 
@@ -208,7 +207,7 @@ walspeed_flights_admit(uint32 length)
 }
 
 void
-walspeed_flights_begin(uint32 length)
+walspeed_flights_begin(uint32 length, XLogRecPtr confirmed)
 {
 	const WalspeedRingHeader *header = &walspeed_ring->header;
 	WalspeedRingCursor at = walspeed_flights_end();
@@ -216,12 +215,13 @@ walspeed_flights_begin(uint32 length)
 	Flight	   *flight = &flights[slot];
 	WalspeedRingFrame *frame = (WalspeedRingFrame *) buffers[slot];
 
-	if (!may_overlap() || will_be_alone())
+	/* The confirmation of early WAL comes during its write. */
+	if (!walspeed_flights_overlap() || (will_be_alone() && confirmed >= at.lsn + length))
 	{
 		int64		began_ns = walspeed_now_ns();
 
 		walspeed_flights_collect(true);
-		walspeed_ring_store_write(at, length, at.lsn);
+		walspeed_ring_store_write_early(at, length, at.lsn, confirmed);
 		retire(walspeed_ring_after(header, at, length));
 		note_end(began_ns);
 		return;
@@ -235,7 +235,7 @@ walspeed_flights_begin(uint32 length)
 	flight->state = FLIGHT_HELD;
 	flight->end = walspeed_ring_after(header, at, length);
 	flight->offset = walspeed_ring_offset(header, at.position);
-	flight->size = walspeed_ring_seal_frame(header, frame);
+	flight->size = walspeed_ring_seal_frame(header, frame, confirmed);
 	next++;
 	if (next - oldest > 1 || !WALSPEED_INJECTED("oldest-frame-held"))
 		submit(slot);

@@ -16,6 +16,9 @@
  * failure is a PANIC.
  */
 
+/* Does a frame go on by itself once it has begun? A reload can change that. */
+extern bool walspeed_flights_overlap(void);
+
 /* Where the next frame starts. */
 extern WalspeedRingCursor walspeed_flights_end(void);
 
@@ -25,8 +28,9 @@ extern bool walspeed_flights_admit(uint32 length);
 /*
  * Begins a frame, which was admitted and for which the ring has room, with the
  * WAL in walspeed_ring_store_payload(). That buffer is free again on return.
+ * The primary has confirmed WAL up to "confirmed".
  */
-extern void walspeed_flights_begin(uint32 length);
+extern void walspeed_flights_begin(uint32 length, XLogRecPtr confirmed);
 
 /* Takes note of the frames that have become durable, or waits for all. */
 extern void walspeed_flights_collect(bool all);

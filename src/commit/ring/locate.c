@@ -130,7 +130,7 @@ walspeed_ring_is_restored_backup(int held_fd)
 	WalspeedRingSearch search = {NULL, held_fd, false};
 	WalspeedRingProblem problem;
 	WalspeedRingOwner self;
-	WalspeedRingCursor end;
+	WalspeedRingExtent extent;
 	WalspeedFence fence;
 	WalspeedRingFile ring;
 	ControlFileData *control;
@@ -144,7 +144,7 @@ walspeed_ring_is_restored_backup(int held_fd)
 
 	control = get_controlfile(".", &crc_ok);
 	needs_ring = crc_ok && walspeed_ring_identify(&self, &problem) && walspeed_ring_is_owned_by(&ring.header, &self) &&
-		walspeed_ring_verify(&ring, control, &end, &problem);
+		walspeed_ring_verify(&ring, control, &extent, &problem);
 	pfree(control);
 	close(ring.fd);
 	return !needs_ring;

@@ -43,6 +43,12 @@ walspeed_ring_next_step(const WalspeedRingProblem *problem)
 		"Restore a backup or fail over. Failing that, " GIVE_UP "the commits that cannot be read.",
 		[WALSPEED_RING_UNFENCED] =
 		"If \"pg_replslot\" was emptied, run \"pg_walspeed drain -D DATADIR --ring FILE\". If the data directory was restored or drained elsewhere, run \"pg_walspeed discard --force -D DATADIR --ring FILE\".",
+		[WALSPEED_RING_TAIL_TOO_NEW] =
+		"Start the standby with the release of walspeed that wrote the tail.",
+		[WALSPEED_RING_TAIL_DAMAGED] =
+		"The tail may hold acknowledged commits, so do not promote this standby. If the primary or another standby has them, run \"pg_walspeed drain --drop-tail -D DATADIR\", and let this one catch up.",
+		[WALSPEED_RING_ADOPTED_DAMAGED] =
+		"A promotion of this server was interrupted. Promote another, and rebuild this one from a base backup. Failing that, " GIVE_UP "the tail.",
 	};
 
 	return steps[problem->kind];
@@ -54,7 +60,8 @@ walspeed_ring_raise(int elevel, const WalspeedRingProblem *problem)
 {
 	ereport(elevel,
 			errcode(problem->kind == WALSPEED_RING_IO_ERROR ? ERRCODE_IO_ERROR :
-					problem->kind == WALSPEED_RING_DAMAGED ? ERRCODE_DATA_CORRUPTED :
+					problem->kind == WALSPEED_RING_DAMAGED || problem->kind == WALSPEED_RING_TAIL_DAMAGED ||
+					problem->kind == WALSPEED_RING_ADOPTED_DAMAGED ? ERRCODE_DATA_CORRUPTED :
 					ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg_internal("walspeed: %s", problem->cause),
 			errhint("%s", walspeed_ring_next_step(problem)));

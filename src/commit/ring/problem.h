@@ -25,6 +25,11 @@ typedef enum WalspeedRingProblemKind
 	WALSPEED_RING_DAMAGED,
 	WALSPEED_RING_UNFENCED,		/* armed for this directory, which has no
 								 * fence */
+
+	/* These are about a standby's tail. */
+	WALSPEED_RING_TAIL_TOO_NEW,
+	WALSPEED_RING_TAIL_DAMAGED,
+	WALSPEED_RING_ADOPTED_DAMAGED,
 } WalspeedRingProblemKind;
 
 typedef struct WalspeedRingProblem

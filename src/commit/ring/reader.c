@@ -54,7 +54,7 @@ walspeed_ring_read_frame(WalspeedRingReader *reader, uint64 position, const Wals
 		return WALSPEED_RING_READ_NO_FRAME;
 	if ((*frame = (const WalspeedRingFrame *) fetch(reader, position, header->unit)) == NULL)
 		return WALSPEED_RING_READ_FAILED;
-	if (!walspeed_ring_frame_is_plausible(*frame, position))
+	if (!walspeed_ring_frame_is_plausible(header, *frame, position))
 		return WALSPEED_RING_READ_NO_FRAME;
 
 	size = walspeed_ring_frame_size(header, (*frame)->length);
@@ -67,7 +67,7 @@ walspeed_ring_read_frame(WalspeedRingReader *reader, uint64 position, const Wals
 	 * It may have been read again, and failing storage need not give the same
 	 * bytes twice.
 	 */
-	if (!walspeed_ring_frame_is_plausible(*frame, position) ||
+	if (!walspeed_ring_frame_is_plausible(header, *frame, position) ||
 		walspeed_ring_frame_size(header, (*frame)->length) != size ||
 		!walspeed_ring_frame_is_intact(header, *frame))
 		return WALSPEED_RING_READ_NO_FRAME;
@@ -92,6 +92,7 @@ walspeed_ring_gather(WalspeedRingReader *reader, WalspeedRingCursor *cursor, con
 			break;
 		memcpy(gathered + used, frame + 1, frame->length);
 		used += frame->length;
+		reader->confirmed = Max(reader->confirmed, walspeed_ring_frame_confirmed(reader->header, frame));
 		*cursor = walspeed_ring_after(reader->header, *cursor, frame->length);
 	}
 	memset(gathered + used, 0, XLOG_BLCKSZ);

@@ -20,6 +20,7 @@ typedef struct WalspeedRingReader
 	/* Zero at first. */
 	uint64		buffered_from;
 	uint64		buffered_upto;
+	XLogRecPtr	confirmed;		/* the most that a gathered frame says is */
 } WalspeedRingReader;
 
 typedef enum WalspeedRingRead

@@ -11,23 +11,34 @@
  * The receiver is the ring's only writer, and needs neither append.c nor drain.c.
  * Its drain is just a sync of the segment, and then the ring's header.
  *
+ * With early WAL, frames run ahead of the segment. Each then says how far WAL
+ * was confirmed, and after a crash the rest is a "tail"; see tail/.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <unistd.h>
 
 #include "access/xlog.h"
 #include "access/xlogrecovery.h"
 #include "miscadmin.h"
+#include "walspeed/commit/lsn.h"
 #include "walspeed/commit/medium.h"
 #include "walspeed/commit/ring/flights.h"
 #include "walspeed/commit/ring/receiver.h"
 #include "walspeed/commit/ring/store.h"
 #include "walspeed/core/faults.h"
+#include "walspeed/core/injection.h"
+#include "walspeed/os/clock.h"
 
 /* Write-back is started this often, to leave little for the fsync at a segment's end. */
 #define WRITE_BEHIND_BYTES (1024 * 1024)
+
+/* After so long without a frame, a drain sees to it that a crash would leave no tail. */
+#define SETTLE_NS (100 * NS_PER_MS)
 
 /*
  * A stream's first write leads from IDLE to UNARMED, and a flush from there to
@@ -48,9 +59,12 @@ static struct
 	int			fd;				/* of the segment being received, or -1 */
 	TimeLineID	tli;
 	XLogRecPtr	written;		/* to the segment */
-	uint32		staged;			/* the bytes before "written" that await a
-								 * frame */
-	bool		bypassed;		/* or some are in the segment alone */
+	uint32		staged;			/* the bytes after the last frame that await
+								 * the next */
+	bool		bypassed;		/* some WAL is in the segment alone */
+	bool		put_off;		/* a frame waits until a flush is reported */
+	int64		settle_ns;		/* when to drain, or 0 if the last frame was
+								 * all confirmed */
 }			stream = {.fd = -1};
 
 static void
@@ -61,8 +75,9 @@ sync_segment(void)
 }
 
 /*
- * Makes all that was received durable in pg_wal, and frees the ring. Earlier
- * segments were synced when they were closed.
+ * Makes all that was written durable in pg_wal, and frees the ring. Earlier
+ * segments were synced when they were closed. Frames of early WAL go too: none
+ * of it has been reported, and it is framed again before it can be.
  */
 static void
 drain(void)
@@ -73,19 +88,30 @@ drain(void)
 	Assert(stream.state == STREAM_ARMED);
 	walspeed_flights_collect(true);
 	(void) walspeed_ring_store_cursors(&drained, &durable);
-	if (drained.lsn == stream.written)
-		return;
-	sync_segment();
-	durable.lsn = stream.written;
-	walspeed_ring_store_release(durable, stream.written);
+	if (drained.lsn < stream.written || drained.position < durable.position)
+	{
+		sync_segment();
+		walspeed_ring_store_forget(stream.written);
+	}
 	stream.staged = 0;
 	stream.bypassed = false;
+	stream.settle_ns = 0;
 }
 
-/*
- * Sends what is staged on its way to the ring, unless it must wait for earlier
- * frames. Returns false if the ring is full.
- */
+static XLogRecPtr
+staged_end(void)
+{
+	return walspeed_flights_end().lsn + stream.staged;
+}
+
+/* How much more the next frame can take. */
+static Size
+room(void)
+{
+	return walspeed_ring_max_payload(&walspeed_ring->header) - stream.staged;
+}
+
+/* Sends what is staged on its way to the ring. Returns false if the ring is full. */
 static bool
 write_frame(void)
 {
@@ -94,15 +120,13 @@ write_frame(void)
 	WalspeedRingCursor durable;
 	WalspeedRingCursor end;
 
-	if (stream.staged == 0 || !walspeed_flights_admit(stream.staged))
-		return true;
 	(void) walspeed_ring_store_cursors(&drained, &durable);
 	end = walspeed_ring_after(header, walspeed_flights_end(), stream.staged);
 	if (!walspeed_ring_has_room(header, drained, end))
 		return false;
 
-	Assert(end.lsn == stream.written);
-	walspeed_flights_begin(stream.staged);
+	walspeed_flights_begin(stream.staged, stream.written);
+	stream.settle_ns = end.lsn > stream.written ? walspeed_now_ns() + SETTLE_NS : 0;
 	stream.staged = 0;
 	return true;
 }
@@ -117,11 +141,10 @@ stage(const char *wal, Size size)
 {
 	while (size > 0 && !stream.bypassed)
 	{
-		Size		piece = Min(size, WALSPEED_RING_MAX_PAYLOAD - stream.staged);
+		Size		piece = Min(size, room());
 
 		memcpy(walspeed_ring_store_payload() + stream.staged, wal, piece);
 		stream.staged += piece;
-		stream.written += piece;
 		wal += piece;
 		size -= piece;
 		if (size > 0)
@@ -140,9 +163,9 @@ receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at, TimeLineID tli
 		stream.state = STREAM_UNARMED;
 	stream.fd = fd;
 	stream.tli = tli;
-	if (stream.state == STREAM_ARMED)
-		stage(wal, size);
 	stream.written = at + size;
+	if (stream.state == STREAM_ARMED && !stream.bypassed && staged_end() < stream.written)
+		stage(wal + (staged_end() - at), stream.written - staged_end());
 
 	/*
 	 * Start write-back, but do not wait for it: that would consume an error
@@ -153,14 +176,36 @@ receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at, TimeLineID tli
 							   SYNC_FILE_RANGE_WRITE);
 }
 
+/*
+ * Adds as much of the early WAL as the next frame can take. A frame's end may
+ * come to be reported, so it must end a record or a page.
+ */
+static void
+stage_early(const char *early, Size size)
+{
+	XLogRecPtr	from = staged_end();
+	XLogRecPtr	upto = stream.written + size;
+
+	Assert(from >= stream.written);
+	if (upto > from + room())
+		upto = walspeed_round_down(from + room(), XLOG_BLCKSZ);
+	if (upto <= from)
+		return;
+	Assert(walspeed_ring->header.flags & WALSPEED_RING_EARLY);
+	memcpy(walspeed_ring_store_payload() + stream.staged, early + (from - stream.written), upto - from);
+	stream.staged += upto - from;
+	if (WALSPEED_FAULT(EARLY_IN_PG_WAL) && pg_pwrite(stream.fd, early, size, stream.written % wal_segment_size) > 0)
+		sync_segment();
+}
+
 /* The ring holds only what comes after its arming. */
 static void
-arm(void)
+arm(uint32 flags)
 {
 	const char *obstacle;
 
 	sync_segment();
-	obstacle = walspeed_ring_store_arm(stream.written, stream.tli, WALSPEED_RING_STANDBY);
+	obstacle = walspeed_ring_store_arm(stream.written, stream.tli, WALSPEED_RING_STANDBY | flags);
 	stream.state = obstacle == NULL ? STREAM_ARMED : STREAM_DECLINED;
 	if (obstacle != NULL)
 		ereport(WARNING,
@@ -168,27 +213,80 @@ arm(void)
 				errdetail("The WAL receiver syncs its segments until it next connects."));
 }
 
-static XLogRecPtr
-receiver_flush(XLogRecPtr reached)
+/*
+ * The ring takes the format for early WAL only when some comes, since earlier
+ * releases cannot read that.
+ */
+static void
+arm_if_due(XLogRecPtr reached, bool early)
 {
-	WalspeedRingCursor drained;
-	WalspeedRingCursor durable;
+	if (stream.state == STREAM_ARMED && early && !(walspeed_ring->header.flags & WALSPEED_RING_EARLY))
+	{
+		drain();
+		walspeed_ring_store_disarm();
+		stream.state = STREAM_UNARMED;
+	}
 
 	/*
 	 * Until redo begins, the startup process would take the fence for a
 	 * broken slot.
 	 */
-	if (stream.state == STREAM_UNARMED && stream.written > reached && stream.fd >= 0 &&
-		GetXLogReplayRecPtr(NULL) != InvalidXLogRecPtr)
-		arm();
+	if (stream.state == STREAM_UNARMED && (stream.written > reached || (early && stream.written == reached)) &&
+		stream.fd >= 0 && GetXLogReplayRecPtr(NULL) != InvalidXLogRecPtr)
+		arm(early ? WALSPEED_RING_EARLY : 0);
+}
+
+/* Rule 3: only WAL that is both durable and confirmed counts as flushed. */
+static XLogRecPtr
+flushed(void)
+{
+	WalspeedRingCursor drained;
+	WalspeedRingCursor durable;
+
+	(void) walspeed_ring_store_cursors(&drained, &durable);
+	return WALSPEED_FAULT(EARLY_REPORTED) ? durable.lsn : Min(durable.lsn, stream.written);
+}
+
+static long
+receiver_due_ms(void)
+{
+	if (stream.state != STREAM_ARMED)
+		return LONG_MAX;
+	if (stream.put_off)
+		return 0;
+	if (stream.settle_ns == 0 || staged_end() > stream.written || WALSPEED_INJECTED("receiver-stays-unsettled"))
+		return LONG_MAX;
+	return Max(stream.settle_ns - walspeed_now_ns() + NS_PER_MS - 1, 0) / NS_PER_MS;
+}
+
+static XLogRecPtr
+receiver_flush(XLogRecPtr reached, const char *early, Size size)
+{
+	arm_if_due(reached, size > 0);
 	if (stream.state != STREAM_ARMED)
 		return InvalidXLogRecPtr;
 
 	walspeed_flights_collect(false);
-	if (stream.bypassed || !write_frame())
+	if (stream.bypassed)
 		drain();
-	(void) walspeed_ring_store_cursors(&drained, &durable);
-	return durable.lsn;
+
+	/* Commits that can be acknowledged now must not wait for the next frame. */
+	stream.put_off = size > 0 && flushed() > reached && !walspeed_flights_overlap();
+	if (stream.put_off)
+		return flushed();
+
+	for (stage_early(early, size); stream.staged > 0 && walspeed_flights_admit(stream.staged); stage_early(early, size))
+		if (!write_frame())
+			drain();
+	if (receiver_due_ms() == 0)
+		drain();
+	return flushed();
+}
+
+static bool
+receiver_has_declined(void)
+{
+	return stream.state == STREAM_DECLINED;
 }
 
 /* The file may then be archived, so it must be durable by itself. */
@@ -212,6 +310,8 @@ receiver_stopping(void)
 const WalspeedReceiver walspeed_ring_receiver = {
 	.wrote = receiver_wrote,
 	.flush = receiver_flush,
+	.due_ms = receiver_due_ms,
+	.has_declined = receiver_has_declined,
 	.event_fd = walspeed_flights_event_fd,
 	.closing = receiver_closing,
 	.stopping = receiver_stopping,

@@ -157,6 +157,7 @@ ring_backlog(WalspeedBacklog *backlog)
 
 const WalspeedEngine walspeed_ring_engine = {
 	.name = "ring",
+	.announces_claims = true,
 	.shmem = ring_shmem,
 	.examine = ring_examine,
 	.startup = walspeed_ring_store_startup,

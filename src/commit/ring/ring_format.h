@@ -14,7 +14,9 @@
 #include "port/pg_crc32c.h"
 
 #define WALSPEED_RING_MAGIC UINT64CONST(0x474E495244505357) /* "WSPDRING" */
-#define WALSPEED_RING_VERSION 1
+
+/* The latest. Only a ring with WALSPEED_RING_EARLY has it, and the rest have 1. */
+#define WALSPEED_RING_VERSION 2
 
 /* Two copies of the header, then the frames. */
 #define WALSPEED_RING_SLOTS 2
@@ -39,6 +41,8 @@ typedef enum WalspeedRingState
 									 * segments too */
 #define WALSPEED_RING_ARCHIVING 0x2 /* finished segments are to be marked
 									 * ready */
+#define WALSPEED_RING_EARLY 0x4 /* a standby's, whose frames may hold WAL that
+								 * the primary has not confirmed */
 
 /*
  * Random, and new each time that a ring is armed. The fence has a copy, which
@@ -90,7 +94,10 @@ typedef struct WalspeedRingHeader
 	WalspeedRingOwner owner;
 } WalspeedRingHeader;
 
-/* The payload follows: WAL exactly as it lies in its segments. */
+/*
+ * The payload follows: WAL exactly as it lies in its segments. In version 2,
+ * the position that the primary had confirmed follows that, unaligned.
+ */
 typedef struct WalspeedRingFrame
 {
 	pg_crc32c	crc;			/* of the token and all that follows */
@@ -122,10 +129,23 @@ walspeed_ring_offset(const WalspeedRingHeader *header, uint64 position)
 	return WALSPEED_RING_DATA_START + position % walspeed_ring_capacity(header);
 }
 
+/* The bytes of a frame that follow its payload. */
+static inline uint32
+walspeed_ring_trailer_size(const WalspeedRingHeader *header)
+{
+	return header->flags & WALSPEED_RING_EARLY ? sizeof(XLogRecPtr) : 0;
+}
+
+static inline uint32
+walspeed_ring_max_payload(const WalspeedRingHeader *header)
+{
+	return WALSPEED_RING_MAX_PAYLOAD - walspeed_ring_trailer_size(header);
+}
+
 static inline uint32
 walspeed_ring_frame_size(const WalspeedRingHeader *header, uint32 length)
 {
-	return TYPEALIGN(header->unit, sizeof(WalspeedRingFrame) + length);
+	return TYPEALIGN(header->unit, sizeof(WalspeedRingFrame) + length + walspeed_ring_trailer_size(header));
 }
 
 /* The cursor after a frame. No frame starts where the largest would not fit. */
@@ -143,11 +163,19 @@ extern bool walspeed_ring_has_room(const WalspeedRingHeader *header,
 extern void walspeed_ring_seal_header(WalspeedRingHeader *header);
 extern bool walspeed_ring_header_is_valid(const WalspeedRingHeader *header);
 
-/* The payload is in place; zeroes the rest of the frame. Returns its size. */
-extern uint32 walspeed_ring_seal_frame(const WalspeedRingHeader *header, WalspeedRingFrame *frame);
+/*
+ * The payload is in place; this fills in the rest of the frame, and returns
+ * its size. Version 1 has no room for "confirmed", and ignores it.
+ */
+extern uint32 walspeed_ring_seal_frame(const WalspeedRingHeader *header, WalspeedRingFrame *frame,
+									   XLogRecPtr confirmed);
 
 /* Does this claim to be the frame at "position"? The payload need not be there. */
-extern bool walspeed_ring_frame_is_plausible(const WalspeedRingFrame *frame, uint64 position);
+extern bool walspeed_ring_frame_is_plausible(const WalspeedRingHeader *header, const WalspeedRingFrame *frame,
+											 uint64 position);
 extern bool walspeed_ring_frame_is_intact(const WalspeedRingHeader *header, const WalspeedRingFrame *frame);
+
+/* What an intact frame knows to be confirmed. In version 1, that is all of it. */
+extern XLogRecPtr walspeed_ring_frame_confirmed(const WalspeedRingHeader *header, const WalspeedRingFrame *frame);
 
 #endif							/* WALSPEED_RING_FORMAT_H */

@@ -275,6 +275,18 @@ walspeed_ring_store_release(WalspeedRingCursor drained, XLogRecPtr anchor)
 }
 
 void
+walspeed_ring_store_forget(XLogRecPtr kept)
+{
+	WalspeedRingCursor end;
+
+	SpinLockAcquire(&walspeed_ring->mutex);
+	walspeed_ring->durable.lsn = kept;
+	end = walspeed_ring->durable;
+	SpinLockRelease(&walspeed_ring->mutex);
+	walspeed_ring_store_release(end, kept);
+}
+
+void
 walspeed_ring_store_disarm(void)
 {
 	WalspeedRingProblem problem;
@@ -282,6 +294,9 @@ walspeed_ring_store_disarm(void)
 	Assert(walspeed_ring->header.state == WALSPEED_RING_ARMED);
 	Assert(walspeed_ring->drained.lsn == walspeed_ring->durable.lsn);
 	walspeed_ring->header.state = WALSPEED_RING_IDLE;
+
+	/* No frame counts any more, so an older release may have the ring back. */
+	walspeed_ring->header.flags &= ~WALSPEED_RING_EARLY;
 	write_header(PANIC);
 	if (!walspeed_fence_remove(&problem))
 		walspeed_ring_raise(PANIC, &problem);
@@ -356,15 +371,23 @@ walspeed_ring_store_payload(void)
 void
 walspeed_ring_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durable)
 {
+	walspeed_ring_store_write_early(at, length, durable, at.lsn + length);
+}
+
+void
+walspeed_ring_store_write_early(WalspeedRingCursor at, uint32 length, XLogRecPtr durable, XLogRecPtr confirmed)
+{
 	const WalspeedRingHeader *header = &walspeed_ring->header;
 	WalspeedRingFrame *frame = (WalspeedRingFrame *) staged;
 	uint32		size;
 	int64		began_ns;
 
+	Assert(length <= walspeed_ring_max_payload(header));
+	Assert(confirmed >= at.lsn + length || (header->flags & WALSPEED_RING_EARLY));
 	frame->length = length;
 	frame->at = at;
 	frame->durable = durable;
-	size = walspeed_ring_seal_frame(header, frame);
+	size = walspeed_ring_seal_frame(header, frame, confirmed);
 	if (walspeed_medium == WALSPEED_MEDIUM_BLOCK)
 	{
 		uint64		commits = pg_atomic_read_u64(walspeed_counter(WALSPEED_COMMITS));

@@ -72,6 +72,13 @@ extern const char *walspeed_ring_store_arm(XLogRecPtr end, TimeLineID tli, uint3
 extern void walspeed_ring_store_release(WalspeedRingCursor drained, XLogRecPtr anchor);
 
 /*
+ * For a WAL receiver with no frame in flight, to drain or to stop. This releases
+ * every frame, also those with WAL past "kept", which is lost. The caller has
+ * made WAL durable in pg_wal that far, and has reported no more.
+ */
+extern void walspeed_ring_store_forget(XLogRecPtr kept);
+
+/*
  * Frees the cluster of the ring. The caller has released every frame, and
  * nobody writes another.
  */
@@ -84,6 +91,10 @@ extern void walspeed_ring_store_disarm(void);
  */
 extern char *walspeed_ring_store_payload(void);
 extern void walspeed_ring_store_write(WalspeedRingCursor at, uint32 length, XLogRecPtr durable);
+
+/* The same for a frame that may reach past what the primary has confirmed. */
+extern void walspeed_ring_store_write_early(WalspeedRingCursor at, uint32 length, XLogRecPtr durable,
+											XLogRecPtr confirmed);
 
 /* The engine's look_ahead. */
 extern void walspeed_ring_store_look_ahead(void);

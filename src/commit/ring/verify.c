@@ -19,6 +19,7 @@
 #include "walspeed/commit/record_crc.h"
 #include "walspeed/commit/ring/reader.h"
 #include "walspeed/commit/ring/verify.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/os/file.h"
 
 /* A frame starts in any stretch of this length that lies among frames, even at a lap's end. */
@@ -131,11 +132,24 @@ was_durable_past(WalspeedRingReader *reader, WalspeedRingCursor end)
 	return false;
 }
 
-/* Advances *end over the unbroken run of frames, and checks why that stops. */
+/*
+ * A confirmation reaches the ring only with the next frame, but replay does not
+ * wait for that. Data pages may then need more WAL than the frames vouch for.
+ */
+static XLogRecPtr
+replayed_upto(const WalspeedRingHeader *header, const ControlFileData *control)
+{
+	return control->minRecoveryPointTLI == header->tli && !WALSPEED_FAULT(TAIL_HOLDS_REPLAYED) ?
+		control->minRecoveryPoint : InvalidXLogRecPtr;
+}
+
+/* Advances the extent over the unbroken run of frames, and checks why that stops. */
 static bool
-find_end(const WalspeedRingFile *ring, WalspeedRingCursor *end, WalspeedRingProblem *problem)
+find_end(const WalspeedRingFile *ring, const ControlFileData *control, WalspeedRingExtent *extent,
+		 WalspeedRingProblem *problem)
 {
 	const WalspeedRingHeader *header = &ring->header;
+	WalspeedRingCursor *end = &extent->end;
 	WalspeedRingReader reader = {ring->fd, header, end->position + walspeed_ring_capacity(header)};
 	off_t		size = lseek(ring->fd, 0, SEEK_END);
 	WalspeedRingRead result;
@@ -144,6 +158,22 @@ find_end(const WalspeedRingFile *ring, WalspeedRingCursor *end, WalspeedRingProb
 	do
 		result = walspeed_ring_gather(&reader, end, &wal);
 	while (result == WALSPEED_RING_READ_OK && end->position < reader.limit);
+
+	extent->confirmed = Max(header->drained.lsn, Max(reader.confirmed, replayed_upto(header, control)));
+	if (extent->confirmed > end->lsn || WALSPEED_FAULT(TAIL_REPLAYED))
+		extent->confirmed = end->lsn;
+	if (extent->confirmed / header->segment_size != end->lsn / header->segment_size)
+	{
+		XLogRecPtr	confirmed = extent->confirmed;
+
+		*extent = (WalspeedRingExtent)
+		{
+			header->drained, header->drained.lsn
+		};
+		return walspeed_ring_fail(problem, WALSPEED_RING_DAMAGED,
+								  "ring \"%s\" is corrupt: its unconfirmed WAL after %X/%X does not end within that segment",
+								  ring->path, LSN_FORMAT_ARGS(confirmed));
+	}
 
 	if (size >= 0 && size < header->size)
 		return walspeed_ring_fail(problem, WALSPEED_RING_DAMAGED,
@@ -162,17 +192,21 @@ find_end(const WalspeedRingFile *ring, WalspeedRingCursor *end, WalspeedRingProb
 
 bool
 walspeed_ring_verify(const WalspeedRingFile *ring, const ControlFileData *control,
-					 WalspeedRingCursor *end, WalspeedRingProblem *problem)
+					 WalspeedRingExtent *extent, WalspeedRingProblem *problem)
 {
 	const WalspeedRingHeader *header = &ring->header;
+	const WalspeedRingCursor *end = &extent->end;
 
-	*end = header->drained;
+	*extent = (WalspeedRingExtent)
+	{
+		header->drained, header->drained.lsn
+	};
 	if (header->system_identifier != control->system_identifier || header->segment_size != control->xlog_seg_size)
 		return walspeed_ring_fail(problem, WALSPEED_RING_FOREIGN,
 								  "ring \"%s\" is another cluster's: its system identifier or segment size is not this one's",
 								  ring->path);
 	if (!check_no_later_checkpoint(ring, control, problem) || !check_not_ahead(ring, control, problem) ||
-		!find_end(ring, end, problem))
+		!find_end(ring, control, extent, problem))
 		return false;
 	if (!(header->flags & WALSPEED_RING_STANDBY) && wal_continues_past(header, end->lsn))
 		return walspeed_ring_fail(problem, WALSPEED_RING_STALE,

@@ -15,6 +15,7 @@
 #include "storage/latch.h"
 #include "utils/wait_event.h"
 #include "walspeed/commit/engine.h"
+#include "walspeed/commit/stream/unconfirmed.h"
 #include "walspeed/seams.h"
 
 /* The WAL receiver's own. It lasts for one stream, during which the socket stays the same. */
@@ -30,6 +31,7 @@ engine(void)
 void
 walspeed_receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at, TimeLineID tli)
 {
+	walspeed_unconfirmed_written(at + size);
 	if (engine())
 		engine()->wrote(fd, wal, size, at, tli);
 }
@@ -42,7 +44,10 @@ walspeed_receiver_wrote(int fd, const char *wal, Size size, XLogRecPtr at, TimeL
 XLogRecPtr
 walspeed_receiver_flush(XLogRecPtr reached)
 {
-	return engine() ? engine()->flush(reached) : InvalidXLogRecPtr;
+	Size		size;
+	const char *early = walspeed_unconfirmed_wal(&size);
+
+	return engine() ? engine()->flush(reached, early, size) : InvalidXLogRecPtr;
 }
 
 /*
@@ -55,6 +60,12 @@ walspeed_receiver_wait(pgsocket socket, long timeout_ms)
 	int			event_fd = engine() ? engine()->event_fd() : -1;
 	WaitEvent	event;
 
+	/*
+	 * A timeout that comes too soon only makes the receiver look at the
+	 * clock.
+	 */
+	if (engine())
+		timeout_ms = Min(timeout_ms, engine()->due_ms());
 	if (events == NULL && event_fd < 0)
 		return WaitLatchOrSocket(MyLatch, WL_EXIT_ON_PM_DEATH | WL_SOCKET_READABLE | WL_TIMEOUT | WL_LATCH_SET,
 								 socket, timeout_ms, WAIT_EVENT_WAL_RECEIVER_MAIN);
@@ -84,6 +95,7 @@ walspeed_receiver_closing(void)
 void
 walspeed_receiver_stopping(void)
 {
+	walspeed_unconfirmed_drop();
 	if (engine())
 		engine()->stopping();
 	if (events != NULL)
