@@ -42,7 +42,8 @@ def bench(commit_bench):
 
 @pytest.mark.parametrize("engine", ["mapped", "ring"])
 def test_an_engines_name_selects_its_cases(engine):
-    assert cases.select([engine]) == [each for each in cases.CASES if each.engine == engine]
+    own = [each for each in cases.CASES if not each.name.startswith("early/")]
+    assert cases.select([engine]) == [each for each in own if each.engine == engine]
 
 
 def test_every_case_on_emulated_memory_says_so_in_its_name():

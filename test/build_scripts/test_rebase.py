@@ -89,13 +89,14 @@ def test_a_later_release_is_merged_and_its_changes_are_named(checkout, build_pat
         releases.INTERNAL,
         "XLOG_PAGE_MAGIC  <- named in src/",
     ]
-    assert patched[:4] == [
+    assert patched[:5] == [
         "contrib/meson.build",
+        "meson.build",  # which has the version
         releases.XLOG,
         "XLogCtlData",
         "WaitXLogInsertionsToFinish  <- named in src/",
     ]
-    [flush] = patched[4:]
+    [flush] = patched[5:]
     number = patch_named(checkout, "Hand WAL writes to the engine").name[:4]
     assert flush.startswith(f"XLogFlush  <- patch {number}")
     assert used == [releases.FD, "pg_fsync  <- named in src/", releases.BUFFERS, "(comments only)"]
@@ -175,7 +176,7 @@ def test_the_old_release_can_be_named_when_the_cache_has_moved_on(checkout, old)
     checkout.run(REBASE, checkout.cached, kept)
 
     assert_moved_to(checkout, new)
-    assert report(checkout) == [["none"]] * 4
+    assert report(checkout) == [["none"], ["none"], ["meson.build"], ["none"]]
 
 
 def test_anything_but_a_later_minor_release_is_refused(checkout, old):

@@ -1,5 +1,8 @@
 """Barman's backup, and a restore to a point in time over a server that has crashed."""
 
+import pytest
+
+from operations.early import EARLY, commit_until_early
 from operations.steps import (
     assert_commits_under,
     contents,
@@ -10,8 +13,9 @@ from operations.steps import (
     transfer,
 )
 from rigs.barman import Barman
+from support.engines import engine_settings
 from support.ring.steps import shell
-from support.servers import INSERT, committing, row_count, wait_until
+from support.servers import INSERT, committing, make_synchronous, row_count, wait_until
 from walspeed_harness.cluster import TIMEOUT_S
 
 PGBENCH = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'pgbench'"
@@ -55,3 +59,31 @@ def test_restore_to_just_before_a_mistake(cluster, work, memory, held, name):
     workload.amcheck()
     assert_commits_under(cluster, name)
     assert ("set aside an undrained ring" in cluster.log_text()) == name.startswith("ring")
+
+
+@pytest.mark.long
+def test_restore_of_a_primary_that_sends_early(cluster, make_standby, work, memory, held):
+    cluster.configure(EARLY | engine_settings("ring-block", memory))
+    cluster.start()
+    workload = start_workload(cluster)
+    cluster.sql("CREATE EXTENSION walspeed")
+    standby = make_standby(cluster)
+    make_synchronous(cluster)
+    barman = Barman(cluster, work / "barman", held)
+    streams = "SELECT count(*) = 2 FROM pg_stat_replication WHERE state = 'streaming'"
+    wait_until(lambda: cluster.scalar(streams), "Barman receives WAL")
+    archive_everything(barman)
+    with committing(cluster, f"\\sleep 20 ms\n{INSERT}", clients=2):
+        barman.run("backup", "--wait")
+    commit_until_early(workload, standby)
+    wanted = contents(cluster)
+    archive_everything(barman)
+    cluster.kill()
+    assert cluster.log_text().count("walspeed: sending WAL early") == 1
+
+    shell(cluster, "find", cluster.data, "-mindepth", "1", "-delete")
+    barman.run("restore", "latest", cluster.data)
+    cluster.start({"synchronous_standby_names": ""})
+    wait_until(lambda: not cluster.scalar("SELECT pg_is_in_recovery()"), "it has recovered")
+    assert contents(cluster) == wanted
+    workload.audit(discards_for_good=False)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
+from operations.early import EARLY, commit_left_in_tail, commit_until_early, position, replayed
 from operations.steps import (
     LOAD,
     assert_commits_under,
@@ -59,18 +60,18 @@ def wait_for_standby(leader, standby, state="sync"):
     """
     wait_until(
         lambda: published(f"members/{standby.name}").get("state") == "running"
-        and (state != "sync" or published("sync").get("sync_standby") == standby.name)
+        and (state == "async" or standby.name in (published("sync").get("sync_standby") or ""))
         and answer(leader, streams)
         and answer(standby, "SELECT 1 FROM pg_stat_wal_receiver"),
         f"{standby.name} is the {state} standby",
     )
 
 
-def install(member, name, memory, dcs=PATIENT):
+def install(member, name, memory, dcs=PATIENT, more=None):
     """Configures the member for one of ENGINES, or for "stock"."""
     kind, _, medium = name.partition("-")
-    device = memory / member.name if medium == "emulated" else member.work / "device"
-    parameters = EMULATION if medium == "emulated" else {}
+    device = memory / member.name if medium == "emulated" else member.data.parent / "device"
+    parameters = (EMULATION if medium == "emulated" else {}) | (more or {})
     if kind == "ring":
         parameters = parameters | {"walspeed.ring_directory": device, "walspeed.ring_size": "64MB"}
     member.bindir = builds.bindir("stock" if name == "stock" else "check")
@@ -249,3 +250,101 @@ def test_rolling_switch_from_stock_and_back(make_pair, memory):
     wait_for_replay(first, second)
     assert contents(second) == contents(first)
     assert "walspeed: engine" not in first.log_since_launch() + second.log_since_launch()
+
+
+@pytest.fixture
+def make_early_members(work, memory, make_simdisk, held):
+    """make_early_members(mode): a workload, its leader, and standbys, the first on `disk`."""
+
+    def make(mode):
+        disk = make_simdisk(size="512M")
+        etcd, password = Etcd(work / "etcd", held), secrets.token_hex()
+        titles = "abc" if mode == "quorum" else "ab"
+        leader, *standbys = (Member(work / title, etcd, password, held) for title in titles)
+        standbys[0].data = disk.path / "data"
+        dcs = PATIENT | {"synchronous_mode": mode}
+        for member in [leader, *standbys]:
+            install(member, "ring-block", memory, dcs, EARLY | {"shared_buffers": "16MB"})
+        leader.launch()
+        wait_for_leader(leader)
+        for standby in standbys:
+            standby.launch()
+        for standby in standbys:
+            wait_for_standby(leader, standby, STATES[mode])
+            standby.adopt()
+        workload = start_workload(leader)
+        leader.sql("CREATE EXTENSION walspeed")
+        wait_for_replay(leader, standbys[0])
+        return workload, disk, leader, *standbys
+
+    return make
+
+
+STATES = {True: "sync", "quorum": "quorum"}
+both_modes = pytest.mark.parametrize("mode", STATES, ids=STATES.values())
+
+
+def assert_all_follow(leader, members, workload, mode):
+    for member in members:
+        wait_for_standby(leader, member, STATES[mode])
+    audit(workload, leader)
+    commit_until_early(workload, members[0])
+    for member in members:
+        wait_for_replay(leader, member)
+        assert contents(member) == contents(leader)
+
+
+@pytest.mark.long
+@both_modes
+def test_failover_under_load_with_early_wal(make_early_members, mode):
+    workload, _, old, *standbys = make_early_members(mode)
+    commit_until_early(workload, standbys[0])
+    crash_under_load(workload)
+    end_lease(old)
+    name = wait_until(lambda: old.etcd.get(f"{KEYS}/leader"), "there is a leader")
+    [new] = (member for member in standbys if member.name == name)
+    wait_for_leader(new)
+    old.launch()
+    assert_all_follow(new, [old, *(each for each in standbys if each is not new)], workload, mode)
+
+
+@pytest.mark.long
+@both_modes
+def test_standby_that_crashed_with_the_last_commit_in_its_tail_leads(make_early_members, mode):
+    workload, disk, old, crashed, *others = make_early_members(mode)
+    with commit_left_in_tail(workload, crashed, *others):
+        old.kill()  # first, or it would take away the vote of the standby that has crashed
+        disk.cut()
+        crashed.kill()
+    disk.restore()
+    crashed.launch()
+    wait_until(lambda: answer(crashed, "SELECT 1"), "the standby is back")
+    for other in others:
+        assert replayed(crashed) <= position(other) < position(crashed)
+
+    end_lease(old)
+    wait_for_leader(crashed)
+    assert "walspeed: adopted the tail" in crashed.log_since_launch()
+    old.launch()
+    assert_all_follow(crashed, [old, *others], workload, mode)
+    assert "pg_rewind exit code=0" in old.log_since_launch()
+
+
+@pytest.mark.long
+def test_standby_that_crashed_with_a_tail_follows_a_leader_elected_without_it(make_early_members):
+    workload, disk, old, crashed, new = make_early_members("quorum")
+    with commit_left_in_tail(workload, crashed):
+        disk.cut()
+        crashed.kill()
+    disk.restore()
+    wait_until(lambda: voters(old) == new.name, "the standby has lost its vote")
+    crash_under_load(workload)
+    end_lease(old)
+    wait_for_leader(new)
+    crashed.launch()
+    assert_all_follow(new, [crashed], workload, "quorum")
+    assert "walspeed: dropped the tail" in crashed.log_since_launch()
+
+
+def voters(member):
+    return json.loads(member.etcd.get(f"{KEYS}/sync") or "{}").get("sync_standby")

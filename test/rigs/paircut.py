@@ -3,9 +3,13 @@
 import os
 import random
 import re
+import signal
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -45,22 +49,47 @@ _MIXES: list[Mix] = [
     [Client.tiny, Client.transfer, Client.two_phase, Client.asynchronous],
     [Client.tiny, Client.transfer, Client.transfer, Client.chore],
 ]
+_STALL_US = 30_000_000  # longer than it takes to cut the power
 _IDLE_DISK_S = 0.5
-_PROMOTION_REQUESTS = 40  # about as many writes and flushes as a promotion makes
+_PROMOTION_REQUESTS = 60  # about as many writes and flushes as an adoption and promotion make
 
 _FENCE = "pg_replslot/WAL-RING-NOT-DRAINED"
+_KEPT = re.compile(r"walspeed: kept a tail .* to (\w+/\w+)")
+_DRAINED = re.compile(r"walspeed: drained ring .* to (\w+/\w+)")
 # A standby that says one of these would wait for ever.
 _ASTRAY = re.compile(
     "forked off current database system timeline|is ahead of the WAL flush position"
     "|is not in this server's history|has already been removed"
 )
+_SWITCH = re.compile(rb"\x18\0{7}.{8}\x40\0{3}.{4}", re.DOTALL)
 _MOST_BAD_RECORDS = 30
 _BAD_RECORD = re.compile("incorrect |invalid (record|resource|magic|cont)|contrecord")
+_LOGGED = {
+    "tails kept": "walspeed: kept a tail",
+    "tails dropped": "walspeed: dropped the tail",
+    "tails adopted": "walspeed: adopted the tail",
+    "streams ended with unconfirmed WAL": "that the primary had not confirmed",
+}
+
+
+class Moment(Enum):
+    """When the power goes."""
+
+    ANY = auto()
+    IN_FLIGHT = auto()  # with a write or a flush under way on the first node to fail
+    STALLED = auto()  # the primary has sent WAL that its disk will never take
+    ACKNOWLEDGED = auto()  # no frame yet says that the latest commit was confirmed
 
 
 def _position(lsn: str) -> int:
     high, low = lsn.split("/")
     return int(high, 16) << 32 | int(low, 16)
+
+
+def _ends_with_switch(wal: bytes) -> bool:
+    """Nobody reads the filler after that record, so a cut may leave any part of it unwritten."""
+    end = -(-len(wal.rstrip(b"\0")) // 8) * 8
+    return _SWITCH.fullmatch(wal[end - 24 : end]) is not None
 
 
 class Node:
@@ -114,12 +143,19 @@ class Pair:
     ) -> None:
         self.primary, self.standby = self._nodes = nodes
         self.workload = Workload(self.primary.cluster, seed)
-        self.counts: Counter[str] = Counter()
         self._primary_settings = {"synchronous_standby_names": "*", **primary_settings}
         self._standby_settings = {"synchronous_standby_names": "*", **standby_settings}
         self._walspeed, self._stock = self.primary.cluster.bindir, stock
         self._standby_bindir = stock if stock_standby else self._walspeed
+        self._counts: Counter[str] = Counter()
         self._rng = random.Random(seed)
+        self._receiver = 0
+        self._stop_at_commit, self._stopped = threading.Event(), threading.Event()
+
+    @property
+    def counts(self) -> Counter[str]:
+        logs = "".join(node.cluster.log_text() for node in self._nodes)
+        return self._counts + Counter({name: logs.count(text) for name, text in _LOGGED.items()})
 
     def begin(self) -> None:
         """Creates the tables on the primary, makes the standby a copy of it, and starts both."""
@@ -136,16 +172,17 @@ class Pair:
             node.disk.sync()
         self.then_restart()
 
-    def run(self, *, both: bool, standby_cuts: int = 0) -> None:
+    def run(self, moment: Moment, *, both: bool, standby_cuts: int = 0) -> None:
         """Cuts the primary's power, or both nodes', after so many cuts of the standby alone."""
         self.workload.cluster = self.primary.cluster
-        with self.workload.running(self._rng.choice(_MIXES)):
+        mix = [self._commit_and_stop] if moment is Moment.ACKNOWLEDGED else self._rng.choice(_MIXES)
+        with self.workload.running(mix):
             for _ in range(standby_cuts):
-                self._cut(self.standby)
+                self._cut(self._rng.choice([Moment.ANY, Moment.IN_FLIGHT]), self.standby)
                 self._restore("of the standby", self.standby)
                 self._start_standby()
             victims = [self.standby, self.primary] if both else [self.primary]
-            self._cut(*victims)
+            self._cut(moment, *victims)
         self._restore("of both" if both else "of the primary", *victims)
 
     def cut_both_between_commits(self) -> None:
@@ -164,6 +201,7 @@ class Pair:
         self._start_primary()
         if not self.standby.cluster.running:
             self._start_standby()
+            self._compare_tail_with_primary()
         self._audit()
 
     def then_promote(self) -> None:
@@ -176,35 +214,79 @@ class Pair:
         """The primary comes back and writes other WAL, but the standby never hears of it."""
         self._start_primary()
         self._start_standby(alone=True)
+        self._compare_tail_with_primary()
         self.primary.cluster.stop()
         self._promote()
 
-    def then_promote_twice(self) -> None:
-        """The standby's power is cut in the middle of its first promotion."""
+    def then_promote_after_more_cuts(self) -> None:
+        """The standby is cut while it holds its tail, and then in the middle of its promotion."""
         node = self.standby
+        self._start_standby(alone=True)
+        self._power_off(node)
+        self._restore("of the standby", node)
         self._start_standby(alone=True)
         node.disk.cut(self._seed(), after=self._rng.randint(1, _PROMOTION_REQUESTS))
         try:
             self._wait_for_promotion()
-            self.counts["promotions completed before their cut"] += 1
+            self._counts["promotions completed before their cut"] += 1
         except psycopg.Error:
             self._require_power_off(node)
         self._power_off(node)
         self._restore("in or just after promotion", node)
         self.then_promote()
 
-    def _cut(self, *victims: Node) -> None:
-        """Half the time, a write or a flush is under way on the first of them."""
-        self.workload.wait_for_commits(self._rng.randint(5, 20))
-        first = victims[0]
-        if self._rng.random() < 0.5:
-            first.disk.cut(self._seed(), after=self._rng.randint(1, 6))
-            deadline = time.monotonic() + _IDLE_DISK_S
-            while first.cluster.running and time.monotonic() < deadline:
-                time.sleep(0.01)
-            if not first.cluster.running:
-                self._require_power_off(first)
+    def _commit_and_stop(self, client: Client) -> None:
+        client.transfer()
+        if self._stop_at_commit.is_set():
+            self._stop_at_commit.clear()
+            os.kill(self._receiver, signal.SIGSTOP)
+            self._stopped.set()
+
+    def _let_commit(self) -> None:
+        """Until the stream is under way, with early WAL if that is set."""
+        if not self._standby_settings.get("walspeed.early_wal"):
+            self.workload.wait_for_commits(self._rng.randint(5, 20))
+            self._receiver = self.standby.cluster.scalar("SELECT pid FROM pg_stat_wal_receiver")
+            return
+        self.workload.wait_for_commits(self._rng.randint(1, 8))
+        query = "SELECT pid, early_bytes FROM pg_stat_wal_receiver, pg_stat_walspeed"
+        deadline = time.monotonic() + TIMEOUT_S
+        with self.standby.cluster.connect() as connection:
+            [(self._receiver, before)] = connection.execute(query)
+            self.workload.wait_for_commits(2)
+            while connection.execute(query).fetchall() == [(self._receiver, before)]:
+                if time.monotonic() > deadline:
+                    raise self.standby.cluster.error(f"no WAL came early in {TIMEOUT_S} s")
+                self.workload.wait_for_commits(2)
+        self.workload.wait_for_commits(1)
+
+    def _cut(self, moment: Moment, *victims: Node) -> None:
+        self._let_commit()
+        match moment:
+            case Moment.IN_FLIGHT:
+                first = victims[0]
+                first.disk.cut(self._seed(), after=self._rng.randint(1, 6))
+                deadline = time.monotonic() + _IDLE_DISK_S
+                while first.cluster.running and time.monotonic() < deadline:
+                    time.sleep(0.01)
+                if not first.cluster.running:
+                    self._require_power_off(first)
+            case Moment.STALLED:
+                self.primary.disk.stall(_STALL_US, writes=1000)
+                time.sleep(self._rng.uniform(0.02, 0.15))  # the standby may drain meanwhile
+            case Moment.ACKNOWLEDGED:
+                self._stopped.clear()
+                self._stop_at_commit.set()
+                if not self._stopped.wait(TIMEOUT_S):
+                    raise self.primary.cluster.error(f"commits stalled for {TIMEOUT_S} s")
+        # First, or it might see the primary go and end its stream in order.
+        if self.standby in victims:
+            with suppress(ProcessLookupError):
+                if self.standby.cluster.running:
+                    os.kill(self._receiver, signal.SIGSTOP)
         self._power_off(*victims)
+        if moment is Moment.STALLED:
+            self.primary.disk.stall(0, 0)
 
     def _require_power_off(self, node: Node) -> None:
         if node.disk.stats()["powered"]:
@@ -223,7 +305,7 @@ class Pair:
     def _restore(self, kind: str, *nodes: Node) -> None:
         for node in nodes:
             node.disk.restore()
-        self.counts.update(["cuts", f"cuts {kind}"])
+        self._counts.update(["cuts", f"cuts {kind}"])
 
     def _start_primary(self) -> None:
         self.primary.start(self._walspeed, self._primary_settings)
@@ -238,6 +320,16 @@ class Pair:
             self._standby_bindir, self._standby_settings | {"primary_conninfo": source}
         )
 
+    def _compare_tail_with_primary(self) -> None:
+        """Both nodes have just recovered."""
+        kept = _KEPT.search(self.standby.latest_log())
+        recovered = _DRAINED.search(self.primary.latest_log())
+        if kept and recovered and _position(kept[1]) > _position(recovered[1]):
+            self._counts["tails with WAL that the primary had lost"] += 1
+            resumed = self.primary.cluster.scalar("SELECT pg_current_wal_insert_lsn()")
+            if _position(resumed) < _position(kept[1]):
+                raise Violation(f"a dead tail to {kept[1]} outranks new commits from {resumed}")
+
     def _wait_for_promotion(self) -> None:
         self.standby.cluster.sql("SELECT pg_promote(wait => false)")
         self.standby.wait_for("SELECT NOT pg_is_in_recovery()")
@@ -245,8 +337,10 @@ class Pair:
     def _promote(self) -> None:
         self._wait_for_promotion()
         self.primary, self.standby = self.standby, self.primary
-        self.counts["promotions"] += 1
+        self._counts["promotions"] += 1
 
+        # Or pg_rewind may go by an old restartpoint, whose WAL the first checkpoint then removes.
+        self.primary.cluster.sql("CHECKPOINT")
         loser = self.standby.cluster
         (loser.data / "postmaster.pid").unlink(missing_ok=True)
         if (loser.data / _FENCE).exists():
@@ -276,8 +370,8 @@ class Pair:
             files = [node.cluster.data / "pg_wal" / name for node in self._nodes]
             if all(file.exists() for file in files):
                 one, other = (file.read_bytes()[: end - number * _SEGMENT] for file in files)
-                if one != other:
-                    at = len(os.path.commonprefix([one, other]))
+                at = len(one) if one == other else len(os.path.commonprefix([one, other]))
+                if one != other and not _ends_with_switch(one[:at]):
                     raise Violation(f"the nodes' WAL differs in {name} at {at:#x} of {len(one):#x}")
                 compared += 1
         if not compared:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
+from psycopg.errors import DataCorrupted
+
 from rigs import datadir
 from rigs.ledger import Violation
 from rigs.powercut import Trial
@@ -189,11 +191,14 @@ class RestartTrial(Trial):
             self._stock = None
 
     def _audit(self) -> None:
-        [(end, found)] = self.cluster.sql(
-            "SELECT redo_lsn, (SELECT count(*) FROM ballast WHERE generation = %s) "
-            "FROM pg_control_checkpoint()",
-            [self._generation],
-        )
+        try:
+            [(end, found)] = self.cluster.sql(
+                "SELECT redo_lsn, (SELECT count(*) FROM ballast WHERE generation = %s) "
+                "FROM pg_control_checkpoint()",
+                [self._generation],
+            )
+        except DataCorrupted as error:  # a torn page whose image is gone
+            raise Violation(f"{BALLAST_LOST}: {error}") from error
         if found != _BALLAST_ROWS:
             raise Violation(f"{_BALLAST_ROWS - found} {BALLAST_LOST}")
         if "walspeed: restart open" in self.log():

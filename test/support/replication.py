@@ -5,7 +5,15 @@ from contextlib import contextmanager
 import psycopg
 from psycopg.pq import ExecStatus
 
+from support.processes import latch_timeout_ms
+from support.servers import wait_until
 from walspeed_harness.cluster import SUPERUSER
+
+
+def wait_until_asleep(cluster, view):
+    """Of the only WAL sender or receiver, which that view shows."""
+    pid = cluster.scalar(f"SELECT pid FROM {view}")
+    wait_until(lambda: latch_timeout_ms(pid) is not None, f"the process of {view} sleeps")
 
 
 @contextmanager

@@ -104,11 +104,14 @@ class Wal:
     def lose_sector(self, position):
         self.write(position, bytes(SECTOR))
 
-    def fill_to(self, end):
-        """Writes one record that ends exactly there. The server must be QUIET."""
+    def fill_to(self, end, lead=0):
+        """Writes one record that ends exactly there. The server must be QUIET.
+
+        It puts `lead` bytes of its own before the record.
+        """
         self.cluster.sql("SELECT pg_logical_emit_message(false, '', '') WHERE false")  # hint bits
         room = self._record_bytes(end) - self._record_bytes(end_position(self.cluster))
-        reached = emit(self.cluster, room - _MESSAGE_OVERHEAD)
+        reached = emit(self.cluster, room - lead - _MESSAGE_OVERHEAD)
         assert reached == end, f"WAL ends at {lsn_text(reached)}, not at {lsn_text(end)}"
         return end
 

@@ -24,6 +24,7 @@ any_header(void)
 		.segment_size = 1 << draw(20, 30),
 		.unit = 1 << draw(6, 13),
 		.state = draw(WALSPEED_RING_IDLE, WALSPEED_RING_ARMED),
+		.flags = draw(0, 1) ? WALSPEED_RING_STANDBY | WALSPEED_RING_EARLY : draw(0, 3),
 		.token.bytes = {draw(0, 255)},
 	};
 
@@ -34,9 +35,11 @@ any_header(void)
 }
 
 static uint32
-any_length(void)
+any_length(const WalspeedRingHeader *header)
 {
-	return draw(0, 9) == 0 ? WALSPEED_RING_MAX_PAYLOAD : draw(1, draw(0, 1) ? 200 : WALSPEED_RING_MAX_PAYLOAD);
+	uint32		most = walspeed_ring_max_payload(header);
+
+	return draw(0, 9) == 0 ? most : draw(1, draw(0, 1) ? 200 : most);
 }
 
 static void
@@ -54,14 +57,14 @@ test_every_cursor_has_room_for_the_largest_frame(void **state)
 
 		for (int i = 0; i < 1000; i++)
 		{
-			uint32		length = any_length();
+			uint32		length = any_length(&header);
 			WalspeedRingCursor at = header.drained;
 			WalspeedRingCursor next = walspeed_ring_after(&header, at, length);
 			uint64		size = walspeed_ring_frame_size(&header, length);
 			uint64		frame_end = walspeed_ring_offset(&header, at.position) + size;
 			bool		wraps = header.size - frame_end < WALSPEED_RING_MAX_FRAME;
 
-			assert_in_range(size - sizeof(WalspeedRingFrame), length, length + header.unit - 1);
+			assert_in_range(size - sizeof(WalspeedRingFrame) - walspeed_ring_trailer_size(&header), length, length + header.unit - 1);
 			assert_true(frame_end <= header.size);
 			assert_int_equal(next.lsn, at.lsn + length);
 			assert_int_equal(next.position, at.position + size + (wraps ? header.size - frame_end : 0));
@@ -85,7 +88,7 @@ test_a_ring_fills_up_and_overwrites_nothing(void **state)
 
 		for (;;)
 		{
-			uint32		length = any_length();
+			uint32		length = any_length(&header);
 			WalspeedRingCursor end = walspeed_ring_after(&header, at, length);
 			uint64		first = walspeed_ring_offset(&header, at.position) / header.unit;
 
@@ -133,6 +136,7 @@ test_a_checksum_does_not_excuse_impossible_fields(void **state)
 	header.drained.position = 0;
 	assert_invalid_with(state, 0);
 	assert_invalid_with(state, 3);
+	assert_invalid_with(flags, WALSPEED_RING_EARLY);
 	assert_invalid_with(unit, 0);
 	assert_invalid_with(unit, 32);
 	assert_invalid_with(unit, 96);
@@ -162,12 +166,12 @@ test_every_bit_of_a_frame_and_of_the_token_counts(void **state)
 
 		frame->length = draw(1, 200);
 		frame->at = header.drained;
-		used = sizeof(*frame) + frame->length;
-		walspeed_ring_seal_frame(&header, frame);
+		used = sizeof(*frame) + frame->length + walspeed_ring_trailer_size(&header);
+		walspeed_ring_seal_frame(&header, frame, draw(1, PG_INT64_MAX));
 		for (Size bit = 0; bit < 8 * used; bit++)
 		{
 			flip(frame, bit);
-			assert_false(walspeed_ring_frame_is_plausible(frame, position) && walspeed_ring_frame_is_intact(&header, frame));
+			assert_false(walspeed_ring_frame_is_plausible(&header, frame, position) && walspeed_ring_frame_is_intact(&header, frame));
 			flip(frame, bit);
 		}
 		for (Size bit = 0; bit < 8 * sizeof(header.token); bit++)
@@ -176,8 +180,8 @@ test_every_bit_of_a_frame_and_of_the_token_counts(void **state)
 			assert_false(walspeed_ring_frame_is_intact(&header, frame));
 			flip(&header.token, bit);
 		}
-		assert_true(walspeed_ring_frame_is_plausible(frame, position) && walspeed_ring_frame_is_intact(&header, frame));
-		assert_false(walspeed_ring_frame_is_plausible(frame, position + walspeed_ring_capacity(&header)));
+		assert_true(walspeed_ring_frame_is_plausible(&header, frame, position) && walspeed_ring_frame_is_intact(&header, frame));
+		assert_false(walspeed_ring_frame_is_plausible(&header, frame, position + walspeed_ring_capacity(&header)));
 	}
 }
 
@@ -187,15 +191,18 @@ test_sealing_zeroes_the_rest_of_the_frame_and_no_more(void **state)
 	for (int trial = 0; trial < TRIALS / 50; trial++)
 	{
 		WalspeedRingHeader header = any_header();
-		uint32		length = any_length();
+		uint32		length = any_length(&header);
+		XLogRecPtr	confirmed = draw(1, PG_INT64_MAX);
 		uint32		size;
 
 		memset(&space, 0xff, sizeof(space));
 		space.frame.length = length;
-		size = walspeed_ring_seal_frame(&header, &space.frame);
+		size = walspeed_ring_seal_frame(&header, &space.frame, confirmed);
+		assert_int_equal(walspeed_ring_frame_confirmed(&header, &space.frame),
+						 header.version == 2 ? confirmed : space.frame.at.lsn + length);
 		assert_int_equal(size, walspeed_ring_frame_size(&header, length));
 		assert_int_equal(space.bytes[sizeof(WalspeedRingFrame) + length - 1], 0xff);
-		for (uint32 i = sizeof(WalspeedRingFrame) + length; i < size; i++)
+		for (uint32 i = sizeof(WalspeedRingFrame) + length + walspeed_ring_trailer_size(&header); i < size; i++)
 			assert_int_equal(space.bytes[i], 0);
 		assert_int_equal(space.bytes[size], 0xff);
 	}
@@ -204,13 +211,20 @@ test_sealing_zeroes_the_rest_of_the_frame_and_no_more(void **state)
 static void
 test_a_frame_is_neither_empty_nor_oversized(void **state)
 {
+	WalspeedRingHeader header = {0};
 	WalspeedRingFrame frame = {0};
 
-	assert_false(walspeed_ring_frame_is_plausible(&frame, 0));
+	assert_false(walspeed_ring_frame_is_plausible(&header, &frame, 0));
 	frame.length = WALSPEED_RING_MAX_PAYLOAD;
-	assert_true(walspeed_ring_frame_is_plausible(&frame, 0));
+	assert_true(walspeed_ring_frame_is_plausible(&header, &frame, 0));
 	frame.length++;
-	assert_false(walspeed_ring_frame_is_plausible(&frame, 0));
+	assert_false(walspeed_ring_frame_is_plausible(&header, &frame, 0));
+
+	header.flags = WALSPEED_RING_STANDBY | WALSPEED_RING_EARLY;
+	frame.length = WALSPEED_RING_MAX_PAYLOAD - sizeof(XLogRecPtr);
+	assert_true(walspeed_ring_frame_is_plausible(&header, &frame, 0));
+	frame.length++;
+	assert_false(walspeed_ring_frame_is_plausible(&header, &frame, 0));
 }
 
 int

@@ -232,9 +232,8 @@ def _production() -> list[LoadCase]:
     ]
 
 
-def _replication() -> list[LoadCase]:
+def _synchronous(prefix: str, usual: Replication, goals: dict[int, float]) -> list[LoadCase]:
     """Each node has a simulated disk of its own."""
-    usual = Replication()
 
     def case(
         name: str,
@@ -243,7 +242,7 @@ def _replication() -> list[LoadCase]:
         workload: Workload = INSERTS,
         clients: int = 4,
     ) -> LoadCase:
-        plain = _simulated(f"sync/{name}", what, workload, None, clients, NEVER_SLOWER)
+        plain = _simulated(f"{prefix}/{name}", what, workload, None, clients, NEVER_SLOWER)
         return replace(plain, replication=setup)
 
     what = "single-row inserts, with a synchronous standby"
@@ -253,19 +252,32 @@ def _replication() -> list[LoadCase]:
             goal=Goal(">=", bound),
             commit_delays_us=COMMIT_DELAYS_US if clients > 1 else (),
         )
-        for clients, bound in {1: NEVER_SLOWER.bound, 4: 1.25, 16: 1.2}.items()
+        for clients, bound in goals.items()
     ]
     rate = case("rate", "mean latency at 1,000 inserts a second", clients=16)
+    slow, fast, two = (replace(usual, latencies_us=us) for us in [(3000,), (200,), (1000, 1000)])
     return [
         *inserts,
         case("write-only", "sysbench's oltp_write_only", usual, workloads.OLTP_WRITE_ONLY, 8),
         replace(rate, metric=Metric.MEAN_LATENCY, rate=1000, goal=_fixed_rate(rate.medium).goal),
-        case("slow-standby", "the standby's disk takes 3 ms", Replication((3000,))),
-        case("fast-standby", "the standby's disk takes 0.2 ms", Replication((200,))),
-        case("quorum", "two standbys under ANY 1", Replication((1000, 1000))),
-        case("distant", "a round trip of 1 ms", Replication(round_trip_us=1000)),
-        case("stock-standby", "the standby is stock", Replication(stock_standby=True)),
-        case("ring-standby", "the standby has a ring", Replication(ring=True)),
+        case("slow-standby", "the standby's disk takes 3 ms", slow),
+        case("fast-standby", "the standby's disk takes 0.2 ms", fast),
+        case("quorum", "two standbys under ANY 1", two),
+        case("distant", "a round trip of 1 ms", replace(usual, round_trip_us=1000)),
+    ]
+
+
+def _replication() -> list[LoadCase]:
+    def other_standby(name: str, what: str, setup: Replication) -> LoadCase:
+        case = _simulated(f"sync/{name}", what, INSERTS, None, 4, Goal(">=", 1.25))
+        return replace(case, replication=setup)
+
+    early = _synchronous("early", Replication(ring=True, early=True), {1: 1.7, 4: 2, 16: 1.7})
+    return [
+        *_synchronous("sync", Replication(), {1: NEVER_SLOWER.bound, 4: 1.25, 16: 1.2}),
+        other_standby("stock-standby", "the standby is stock", Replication(stock_standby=True)),
+        other_standby("ring-standby", "the standby has a ring", Replication(ring=True)),
+        *(replace(case, engine="ring", ring=case.medium) for case in early),
     ]
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from walspeed_harness import snapshot
 from walspeed_harness.cluster import Cluster, Settings, make_server_dir
 
+from ..common import counters
+from ..common.errors import BenchError
 from ..common.testbed import SIMULATED_LATENCY_US, Side, Testbed, follow, spare_segments
 from ..common.workloads import Workload
 from . import network
@@ -20,17 +22,24 @@ _TIMEOUT_S = 60
 
 @dataclass(frozen=True)
 class Replication:
-    """A commit waits for any one of the standbys. The last two are for walspeed's side only."""
+    """A commit waits for any one of the standbys. The last three are for walspeed's side only."""
 
     latencies_us: tuple[int, ...] = (SIMULATED_LATENCY_US,)  # of each standby's disk
     round_trip_us: int = 0  # added to that of a Unix socket
     stock_standby: bool = False
     ring: bool = False  # on each standby's disk
+    early: bool = False
 
 
-def settings(replication: Replication | None) -> Settings:
+def settings(replication: Replication | None, side: Side) -> Settings:
     """What the primary needs."""
-    return {"synchronous_standby_names": "ANY 1 (*)"} if replication else {}
+    if replication is None:
+        return {}
+    return {"synchronous_standby_names": "ANY 1 (*)", **_early(replication, side)}
+
+
+def _early(replication: Replication, side: Side) -> Settings:
+    return {"walspeed.early_wal": True} if replication.early and side.engine else {}
 
 
 def restored(
@@ -44,7 +53,7 @@ def restored(
     standbys: list[tuple[Cluster, Settings]] = []
     for number, latency_us in enumerate(replication.latencies_us):
         root = testbed.other_disk(number, latency_us, size_mb).path
-        chosen = dict(side.settings)
+        chosen = {**side.settings, **_early(replication, side)}
         if replication.ring and side.engine:
             chosen |= {"walspeed.ring_directory": root / "rings", "walspeed.ring_size": _RING_MB}
         standby = testbed.restored_at(f"standby{number}", side, workload, root, spares)
@@ -76,6 +85,8 @@ def streaming(
         if _streams(primary) < len(standbys):
             raise primary.error("a standby stopped streaming during the run")
         # Only a ring that a clean stop has drained is used again by the next run.
+        if replication.early:
+            primary.stop()
         for standby, _ in standbys:
             standby.stop()
 
@@ -83,3 +94,12 @@ def streaming(
 def _streams(primary: Cluster) -> int:
     query = "SELECT count(*) FROM pg_stat_replication WHERE (state, sync_state) = (%s, %s)"
     return int(primary.scalar(query, ["streaming", "quorum"]))
+
+
+def check(replication: Replication, moved: counters.Counters) -> None:
+    """Fails unless the primary's counters show that WAL was sent early, if it was meant to be."""
+    if replication.early and not moved["early_bytes"]:
+        raise BenchError(
+            "no WAL was sent early, so the run's figures mean nothing: "
+            f"pg_stat_walspeed shows {moved}"
+        )

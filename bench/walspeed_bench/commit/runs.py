@@ -58,7 +58,7 @@ def run(testbed: Testbed, case: LoadCase, side: Side, round_number: int, seconds
             raise primary.error("the standby stopped streaming during the run")
         if standby and case.ring and side.engine:
             run = replace(run, standby_counters=counters.read(standby))
-        if run.counters and run.counters["engine"] == "ring":
+        if run.counters and run.counters["engine"] == "ring" and not case.replication:
             # Only a ring that a clean stop has drained is used again by the next run.
             primary.stop()
             if standby:
@@ -66,6 +66,8 @@ def run(testbed: Testbed, case: LoadCase, side: Side, round_number: int, seconds
     if run.counters is not None and side.engine:
         counters.check(run.counters, side.engine)
         counters.check_medium(run.counters, case.ring or case.medium)
+        if case.replication:
+            replication.check(case.replication, run.counters)
     if run.standby_counters and case.ring:
         counters.check(run.standby_counters, "ring", standby=True)
         counters.check_medium(run.standby_counters, case.ring)
@@ -94,7 +96,7 @@ def _servers(
         running.enter_context(primary)
         waits = {"synchronous_standby_names": "*"} if case.standby == "sync" else {}
         settings = {**side.settings, **waits, **readers.settings(case.readers)}
-        settings |= replication.settings(case.replication)
+        settings |= replication.settings(case.replication, side)
         if case.upset:
             conditions.start_upset(primary, settings, testbed.simulated_disk(), case.upset)
         else:

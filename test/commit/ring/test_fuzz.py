@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from support.ring import ringfile
-from support.ring.specimen import PRESENT, unpack
+from support.ring.specimen import PRIMARIES, unpack
 from support.ring.steps import CLEAR, ERROR, NEEDS_DRAIN, UNUSABLE, contents, is_fenced, run
 from support.wal import PAGE, Wal, round_up
 from walspeed_harness import builds
@@ -113,7 +113,7 @@ def forge_header(ring, dice):
 
 def forge_frame(ring, dice):
     frame, offset = ring.some_frame(dice)
-    name = dice.choice(frame._fields)
+    name = dice.choice(frame._fields[:-1])
     if name == "payload":
         largest = ringfile.MAX_FRAME - ringfile.FRAME_HEADER_BYTES
         size = dice.choice([0, 1, len(frame.payload) - 1, largest, largest + 1])
@@ -175,7 +175,7 @@ def run_case(ring, mutation):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("specimen", PRESENT, ids=lambda path: path.name)
+@pytest.mark.parametrize("specimen", PRIMARIES, ids=lambda path: path.name)
 def test_fuzz(memory, tally, specimen, seed):
     ring, outcomes = Subject(specimen, memory), Counter()
     for case in range(CASES):

@@ -1,4 +1,4 @@
-"""Rings and fences as docs/internals/ring-format.md specifies them.
+"""Rings, fences and tails as docs/internals/ring-format.md specifies them.
 
 This shares nothing with the C code.
 """
@@ -9,24 +9,29 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-VERSION = 1
+VERSION = 2
 SLOTS = (0, 8192)
 DATA_START = 16384
 MAX_FRAME = 256 * 1024
 FENCE = Path("pg_replslot/WAL-RING-NOT-DRAINED")
+TAIL_FENCE = Path("pg_replslot/WAL-TAIL-NOT-SETTLED")
 IDLE, ARMED = 1, 2
-STANDBY = 1
+STANDBY, EARLY = 1, 4
 
 _RING_MAGIC = int.from_bytes(b"WSPDRING", "little")
 _FENCE_MAGIC = int.from_bytes(b"WSPDFENC", "little")
+_TAIL_MAGIC = int.from_bytes(b"WSPDTAIL", "little")
 _PREAMBLE = struct.Struct("=QII")
 _HEADER = struct.Struct("=QQQIIII16sIIQQQQQQ1024s")
 _FENCE = struct.Struct("=16s1024s1024s")
 _CRC = struct.Struct("=I")
 _FRAME = struct.Struct("=IQQQ")
+_LSN = struct.Struct("=Q")
+_TAIL = struct.Struct("=QQIIQI4x")
 
 HEADER_BYTES = _PREAMBLE.size + _HEADER.size
 FRAME_HEADER_BYTES = _CRC.size + _FRAME.size
+TAIL_HEADER_BYTES = _PREAMBLE.size + _TAIL.size
 
 
 def _crc_of_byte(value: int) -> int:
@@ -50,9 +55,9 @@ def _seal(magic: int, version: int, body: bytes) -> bytes:
     return _PREAMBLE.pack(magic, version, crc32c(body)) + body
 
 
-def _unseal(magic: int, layout: struct.Struct, data: bytes) -> bytes | None:
+def _unseal(magic: int, layout: struct.Struct, data: bytes, version: int = 1) -> bytes | None:
     body = data[_PREAMBLE.size : _PREAMBLE.size + layout.size]
-    whole = len(body) == layout.size and data.startswith(_seal(magic, VERSION, body))
+    whole = len(body) == layout.size and data.startswith(_seal(magic, version, body))
     return body if whole else None
 
 
@@ -79,12 +84,27 @@ class Header(NamedTuple):
     def capacity(self) -> int:
         return self.size - DATA_START
 
+    @property
+    def version(self) -> int:
+        return 2 if self.flags & EARLY else 1
+
+    @property
+    def trailer_bytes(self) -> int:
+        return _LSN.size if self.flags & EARLY else 0
+
+    def after(self, position: int, length: int) -> int:
+        """The position that follows a frame with so long a payload."""
+        position += -(-(FRAME_HEADER_BYTES + length + self.trailer_bytes) // self.unit) * self.unit
+        left = self.size - self.offset(position)
+        return position + left if left < MAX_FRAME else position
+
     def offset(self, position: int) -> int:
         return DATA_START + position % self.capacity
 
     def is_valid(self) -> bool:
         return (
             self.state in (IDLE, ARMED)
+            and self.flags & (EARLY | STANDBY) != EARLY
             and self.unit in (2**power for power in range(6, 14))
             and self.segment_size in (2**power for power in range(20, 31))
             and 2**24 <= self.size < 2**63
@@ -102,6 +122,7 @@ class Frame(NamedTuple):
     lsn: int
     durable: int
     payload: bytes
+    confirmed: int = 0
 
     @property
     def end_lsn(self) -> int:
@@ -122,7 +143,7 @@ def read_fence(data: Path) -> Fence:
     return Fence(token, path.rstrip(b"\0"), directory.rstrip(b"\0"))
 
 
-def write_fence(data: Path, fence: Fence, version: int = VERSION) -> None:
+def write_fence(data: Path, fence: Fence, version: int = 1) -> None:
     (data / FENCE / "ring").write_bytes(_seal(_FENCE_MAGIC, version, _FENCE.pack(*fence)))
 
 
@@ -144,29 +165,38 @@ class Ring:
         self.write(offset, bytes([self.read(offset, 1)[0] ^ mask]))
 
     def header(self) -> Header:
-        bodies = (_unseal(_RING_MAGIC, _HEADER, self.read(slot, HEADER_BYTES)) for slot in SLOTS)
-        headers = (Header(*_HEADER.unpack(body)) for body in bodies if body)
+        headers = (
+            header
+            for slot in SLOTS
+            for version in (1, 2)
+            if (body := _unseal(_RING_MAGIC, _HEADER, self.read(slot, HEADER_BYTES), version))
+            and (header := Header(*_HEADER.unpack(body))).version == version
+        )
         return max(filter(Header.is_valid, headers), key=lambda header: header.sequence)
 
     def write_header(
-        self, header: Header, slots: tuple[int, ...] = SLOTS, version: int = VERSION
+        self, header: Header, slots: tuple[int, ...] = SLOTS, version: int | None = None
     ) -> None:
         for slot in slots:
-            self.write(slot, _seal(_RING_MAGIC, version, _HEADER.pack(*header)))
+            self.write(slot, _seal(_RING_MAGIC, version or header.version, _HEADER.pack(*header)))
 
     def frame_at(self, header: Header, position: int) -> Frame | None:
         start = self.read(header.offset(position), FRAME_HEADER_BYTES)
         if len(start) < FRAME_HEADER_BYTES:
             return None
         length, claimed, lsn, durable = _FRAME.unpack_from(start, _CRC.size)
-        if claimed != position or not 0 < length <= MAX_FRAME - FRAME_HEADER_BYTES:
+        size = length + header.trailer_bytes
+        if claimed != position or length == 0 or size > MAX_FRAME - FRAME_HEADER_BYTES:
             return None
-        payload = self.read(header.offset(position) + FRAME_HEADER_BYTES, length)
-        crc = crc32c(header.token + start[_CRC.size :] + payload)
-        return Frame(position, lsn, durable, payload) if start.startswith(_CRC.pack(crc)) else None
+        rest = self.read(header.offset(position) + FRAME_HEADER_BYTES, size)
+        if not start.startswith(_CRC.pack(crc32c(header.token + start[_CRC.size :] + rest))):
+            return None
+        confirmed = _LSN.unpack(rest[length:])[0] if header.trailer_bytes else lsn + length
+        return Frame(position, lsn, durable, rest[:length], confirmed)
 
     def write_frame(self, header: Header, offset: int, frame: Frame) -> None:
         body = _FRAME.pack(len(frame.payload), *frame[:3]) + frame.payload
+        body += _LSN.pack(frame.confirmed)[: header.trailer_bytes]
         self.write(offset, _CRC.pack(crc32c(header.token + body)) + body)
 
     def frames(self) -> Iterator[Frame]:
@@ -174,13 +204,39 @@ class Ring:
         header = self.header()
         position, lsn = header.drained_position, header.drained_lsn
         while (frame := self.frame_at(header, position)) and frame.lsn == lsn:
-            position += -(-(FRAME_HEADER_BYTES + len(frame.payload)) // header.unit) * header.unit
-            if position > header.drained_position + header.capacity:
+            size = FRAME_HEADER_BYTES + len(frame.payload) + header.trailer_bytes
+            if position + size > header.drained_position + header.capacity:
                 return
             yield frame
-            lsn = frame.end_lsn
-            if (left := header.size - header.offset(position)) < MAX_FRAME:
-                position += left
+            position, lsn = header.after(position, len(frame.payload)), frame.end_lsn
 
     def wal(self) -> bytes:
         return b"".join(frame.payload for frame in self.frames())
+
+
+class Tail(NamedTuple):
+    system_identifier: int
+    start: int
+    timeline: int
+    wal: bytes
+    fork: int = 0
+    next_timeline: int = 0
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.wal)
+
+
+def read_tail(file: Path) -> Tail:
+    data = file.read_bytes()
+    system_identifier, start, length, timeline, *fork = _TAIL.unpack_from(data, _PREAMBLE.size)
+    wal = data[TAIL_HEADER_BYTES:]
+    if len(wal) != length or data != _seal(_TAIL_MAGIC, 1, data[_PREAMBLE.size :]):
+        raise ValueError(f"{file} is not a valid tail")
+    return Tail(system_identifier, start, timeline, wal, *fork)
+
+
+def write_tail(file: Path, tail: Tail, version: int = 1) -> None:
+    place = tail.start, len(tail.wal), tail.timeline
+    header = _TAIL.pack(tail.system_identifier, *place, tail.fork, tail.next_timeline)
+    file.write_bytes(_seal(_TAIL_MAGIC, version, header + tail.wal))

@@ -1,6 +1,6 @@
 """Crashed rings of each format version, with as much of a data directory as a drain needs.
 
-Never replace one. When the version changes, bring ringfile.py up to date and add the new ones:
+Never replace one. When a version is added, bring ringfile.py up to date, and add the new ones:
 
     PYTHONPATH=test build/venv/bin/python -m support.ring.specimen
 """
@@ -8,28 +8,35 @@ Never replace one. When the version changes, bring ringfile.py up to date and ad
 import hashlib
 import io
 import json
+import shutil
 import sys
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from support.engines import engine_settings
+from support.injection import InjectionPoints
 from support.ring import ringfile, steps
-from support.servers import MB
+from support.servers import INSERT, MB, engine, make_synchronous, wait_until
 from support.wal import Wal, emit, flush_position
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster, give_to_server_user, scratch_dir
 
 DIRECTORY = builds.CHECKOUT / "test" / "commit" / "ring" / "specimens"
 SPECIMENS = sorted(DIRECTORY.glob(f"*-{sys.byteorder}-endian.tar.xz"))
-PRESENT = [path for path in SPECIMENS if path.name.startswith(f"v{ringfile.VERSION}-")]
+PRIMARIES = [path for path in SPECIMENS if path.name.startswith("v1-")]
+STANDBYS = [path for path in SPECIMENS if path.name.startswith("v2-")]
 
 _RING = "rings/specimen.ring"
 _LAP_BYTES = 16 * MB - ringfile.DATA_START - ringfile.MAX_FRAME
 
 
 class Expected(NamedTuple):
-    """The undrained WAL, as the server that wrote it went on to drain it."""
+    """The undrained WAL, as the server that wrote it went on to drain it.
+
+    A standby's ends with its tail. The file `tail` of its specimen is what a drain made of that.
+    """
 
     start: int
     end: int
@@ -117,7 +124,53 @@ def make(name: str, specimen: Path) -> None:
         _pack(work / "tree", specimen)
 
 
+def _crash_with_a_tail(primary: Cluster, standby: Cluster, points: InjectionPoints) -> None:
+    """After ROWS commits, the standby has one more only as early WAL."""
+    make_synchronous(primary)
+    wait_until(lambda: primary.sql(INSERT) or engine(standby)["early_bytes"], "WAL comes early")
+    ring = steps.fenced_ring(standby)
+    steps.insert(primary)
+    points.attach("early-before-write")
+    flushed = flush_position(primary)
+    with ThreadPoolExecutor() as pool:
+        insert = pool.submit(primary.sql, f"SET synchronous_commit = local; {INSERT}")
+        wait_until(lambda: [*ring.frames()][-1].end_lsn > flushed, "the commit is in a frame")
+        standby.kill()
+        points.detach("early-before-write")
+        insert.result()
+
+
+def make_standby(name: str, specimen: Path) -> None:
+    """Makes one of a standby that has received WAL early."""
+    with (
+        scratch_dir() as work,
+        scratch_dir(Path("/dev/shm")) as memory,
+        Cluster(builds.bindir("check"), work / "primary") as primary,
+    ):
+        primary.init("--no-sync", "--wal-segsize=1")
+        primary.configure({"walspeed.early_wal": True, "wal_recycle": False, "autovacuum": False})
+        points = InjectionPoints(work, "receiver-stays-unsettled")
+        ring = engine_settings("ring-block", memory)
+        primary.start(points.settings | ring | {"wal_keep_size": "1GB"})
+        primary.sql("CREATE EXTENSION walspeed; CREATE TABLE t (id int)")
+        with primary.standby(work / "standby") as standby:
+            standby.start(points.settings | engine_settings(name, memory))
+            _crash_with_a_tail(primary, standby, points)
+            ring = _copy_without_local_details(standby, work / "tree")
+            steps.pg_walspeed(standby, "drain", expect=steps.NEEDS_DRAIN)
+            shutil.copy(standby.data / ringfile.TAIL_FENCE / "tail", work / "tree")
+        start, end = ring.header().drained_lsn, [*ring.frames()][-1].end_lsn
+        primary.stop()
+        wal = Wal(primary)
+        digest = hashlib.sha256(wal.read(start, end)).hexdigest()
+        expected = Expected(start, end, digest, wal.count("Transaction/COMMIT", start, end))
+        (work / "tree/expected.json").write_text(json.dumps(expected._asdict()))
+        _pack(work / "tree", specimen)
+
+
 if __name__ == "__main__":
-    for medium in ["block", "emulated"]:
-        file = f"v{ringfile.VERSION}-{medium}-{sys.byteorder}-endian.tar.xz"
-        make(f"ring-{medium}", DIRECTORY / file)
+    for version, maker in [(1, make), (2, make_standby)]:
+        for medium in ["block", "emulated"]:
+            file = DIRECTORY / f"v{version}-{medium}-{sys.byteorder}-endian.tar.xz"
+            if not file.exists():
+                maker(f"ring-{medium}", file)
