@@ -98,13 +98,15 @@ def test_it_runs_beside_debians_server_and_purging_leaves_the_data(package, mach
     assert servers() == running
     assert machine("dpkg", "--verify", NAME).count(str(PREFIX)) == 0
     Session(PREFIX, work, machine).try_everything()
+    machine("rm", "-df", PREFIX / "lib/postgresql/bitcode")  # PGXS made it for the test's extension
     assert debians_answer() == answer
 
     checksums = ["find", work / "data", work / "rings", "-type", "f", "-exec", "cksum", "{}", "+"]
     data = run(*checksums)
     machine("dpkg", "--purge", NAME)
     assert run(*checksums) == data
-    assert [set(part.splitlines()) for part in state()] == [set(p.splitlines()) for p in before]
+    for now, then in zip(state(), before, strict=True):
+        assert set(now.splitlines()) ^ set(then.splitlines()) == set()
     assert (servers(), debians_answer()) == (running, answer)
 
 
