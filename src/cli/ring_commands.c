@@ -16,6 +16,7 @@
 
 #include "common/controldata_utils.h"
 #include "common/logging.h"
+#include "walspeed/cli/report_problem.h"
 #include "walspeed/cli/ring_commands.h"
 #include "walspeed/cli/tail_commands.h"
 #include "walspeed/cli/wal_commands.h"
@@ -141,14 +142,6 @@ examine(const char *path)
 }
 
 static WalspeedExit
-report_problem(void)
-{
-	pg_log_error("%s", problem.cause);
-	pg_log_error_hint("%s", walspeed_ring_next_step(&problem));
-	return problem.kind == WALSPEED_RING_IO_ERROR ? WALSPEED_EXIT_ERROR : WALSPEED_EXIT_UNUSABLE;
-}
-
-static WalspeedExit
 refuse_while_running(void)
 {
 	pg_log_error("a server is running in this data directory (PID: %ld)", server_pid);
@@ -192,7 +185,7 @@ walspeed_status(const WalspeedOptions *options)
 			break;
 	}
 	if (problem.kind == WALSPEED_RING_IO_ERROR)
-		return report_problem();
+		return walspeed_report_problem(&problem);
 	printf("state: unusable\ncause: %s\n%s\n", problem.cause, walspeed_ring_next_step(&problem));
 	return WALSPEED_EXIT_UNUSABLE;
 }
@@ -238,7 +231,7 @@ walspeed_drain(const WalspeedOptions *options)
 		case FOUND_PROBLEM:
 			break;
 	}
-	return report_problem();
+	return walspeed_report_problem(&problem);
 }
 
 /* A file whose header cannot be read has only its name to go by. */
@@ -309,18 +302,18 @@ walspeed_discard(const WalspeedOptions *options)
 		(problem.kind == WALSPEED_RING_IO_ERROR || problem.kind == WALSPEED_RING_LOCKED ||
 		 problem.kind == WALSPEED_RING_TOO_NEW ||
 		 (options->ring_path != NULL && (ring.fd < 0 || problem.kind == WALSPEED_RING_FOREIGN))))
-		return report_problem();
+		return walspeed_report_problem(&problem);
 
 	if (finding == FOUND_PROBLEM)
 		printf("Discarding, because %s.\n", problem.cause);
 	if (fenced && ring.fd >= 0 && extent.end.lsn > ring.header.drained.lsn)
 	{
 		if (!walspeed_ring_drain_prefix(&ring, extent, &problem))
-			return report_problem();
+			return walspeed_report_problem(&problem);
 		printf("Saved the ring's WAL up to %X/%X.\n", LSN_FORMAT_ARGS(extent.end.lsn));
 	}
 	if (!set_aside_if_ours() || !walspeed_fence_remove(&problem))
-		return report_problem();
+		return walspeed_report_problem(&problem);
 	if (fenced)
 		(void) walspeed_wal_give_up(control, true);
 	return warn_of_loss();

@@ -10,6 +10,7 @@
 #include "postgres_fe.h"
 
 #include "common/logging.h"
+#include "walspeed/cli/report_problem.h"
 #include "walspeed/cli/tail_commands.h"
 #include "walspeed/commit/tail/tail_file.h"
 
@@ -21,19 +22,11 @@
 static WalspeedTail tail;
 static WalspeedRingProblem problem;
 
-static WalspeedExit
-report_problem(void)
-{
-	pg_log_error("%s", problem.cause);
-	pg_log_error_hint("%s", walspeed_ring_next_step(&problem));
-	return problem.kind == WALSPEED_RING_IO_ERROR ? WALSPEED_EXIT_ERROR : WALSPEED_EXIT_UNUSABLE;
-}
-
 static void
 remove_tail(void)
 {
 	if (!walspeed_tail_file_remove(&problem))
-		exit(report_problem());
+		exit(walspeed_report_problem(&problem));
 }
 
 static bool
@@ -57,7 +50,7 @@ walspeed_tail_status(const ControlFileData *control)
 	if (!walspeed_tail_file_read(&tail, control, &problem))
 	{
 		if (problem.kind == WALSPEED_RING_IO_ERROR)
-			return report_problem();
+			return walspeed_report_problem(&problem);
 		printf("state: unusable\ncause: %s\n%s\n", problem.cause, walspeed_ring_next_step(&problem));
 		return WALSPEED_EXIT_UNUSABLE;
 	}
@@ -80,7 +73,7 @@ walspeed_tail_drain(const ControlFileData *control, bool drop)
 	if (!walspeed_tail_file_read(&tail, control, &problem))
 	{
 		if (!drop || problem.kind != WALSPEED_RING_TAIL_DAMAGED)
-			return report_problem();
+			return walspeed_report_problem(&problem);
 		remove_tail();
 		printf("Dropped the tail, because %s.\n", problem.cause);
 		return WALSPEED_EXIT_CLEAR;
