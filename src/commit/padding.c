@@ -15,7 +15,7 @@
 #include "access/xlogrecord.h"
 #include "catalog/pg_control.h"
 #include "walspeed/commit/padding.h"
-#include "walspeed/commit/record_crc.h"
+#include "walspeed/core/record_crc.h"
 
 /* PostgreSQL writes no record without data, other than a segment switch. */
 #define MIN_PADDING MAXALIGN(SizeOfXLogRecord + SizeOfXLogRecordDataHeaderShort + 1)

@@ -10,8 +10,8 @@
 #include "access/xlog_internal.h"
 #include "support.h"
 #include "walspeed/commit/engine.h"
-#include "walspeed/commit/record_crc.h"
 #include "walspeed/commit/stale/stale_page.h"
+#include "walspeed/core/record_crc.h"
 
 #define END_PAGE UINT64CONST(0x5002000)
 #define LATER_PAGE (END_PAGE + 4 * XLOG_BLCKSZ)

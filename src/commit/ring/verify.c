@@ -16,10 +16,10 @@
 
 #include "access/xlog_internal.h"
 #include "walspeed/commit/lsn.h"
-#include "walspeed/commit/record_crc.h"
 #include "walspeed/commit/ring/reader.h"
 #include "walspeed/commit/ring/verify.h"
 #include "walspeed/core/faults.h"
+#include "walspeed/core/record_crc.h"
 #include "walspeed/os/file.h"
 
 /* A frame starts in any stretch of this length that lies among frames, even at a lap's end. */

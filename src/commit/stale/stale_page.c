@@ -10,8 +10,8 @@
 #include "access/xlog_internal.h"
 #include "walspeed/commit/engine.h"
 #include "walspeed/commit/lsn.h"
-#include "walspeed/commit/record_crc.h"
 #include "walspeed/commit/stale/stale_page.h"
+#include "walspeed/core/record_crc.h"
 
 static bool
 has_address(const char *page, XLogRecPtr address)

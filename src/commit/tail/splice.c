@@ -17,12 +17,12 @@
 #include "access/xlog_internal.h"
 #include "utils/timestamp.h"
 #include "walspeed/commit/lsn.h"
-#include "walspeed/commit/record_crc.h"
 #include "walspeed/commit/stream/fork_point.h"
 #include "walspeed/commit/tail/splice.h"
 #include "walspeed/commit/xlog_access.h"
 #include "walspeed/core/faults.h"
 #include "walspeed/core/injection.h"
+#include "walspeed/core/record_crc.h"
 #include "walspeed/os/file.h"
 
 /* pg_wal with the tail laid over it. */

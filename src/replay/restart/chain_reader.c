@@ -30,6 +30,7 @@
 #include "storage/fd.h"
 #include "utils/memutils.h"
 #include "utils/wait_event.h"
+#include "walspeed/core/record_crc.h"
 #include "walspeed/pool/prefetch.h"
 #include "walspeed/replay/restart/chain_reader.h"
 
@@ -291,18 +292,6 @@ gather(const WalspeedChainReader *chain, XLogRecPtr lsn, XLogRecPtr *end)
 	return (XLogRecord *) whole;
 }
 
-static inline bool
-crc_is_right(const XLogRecord *record)
-{
-	pg_crc32c	crc;
-
-	INIT_CRC32C(crc);
-	COMP_CRC32C(crc, (const char *) record + SizeOfXLogRecord, record->xl_tot_len - SizeOfXLogRecord);
-	COMP_CRC32C(crc, record, offsetof(XLogRecord, xl_crc));
-	FIN_CRC32C(crc);
-	return EQ_CRC32C(crc, record->xl_crc);
-}
-
 /* A process reads one chain at a time. */
 WalspeedChainReader
 walspeed_chain_read(const WalspeedChain *chain)
@@ -355,7 +344,8 @@ walspeed_chain_next(WalspeedChainReader *chain)
 	record = gather(chain, lsn, &reader->EndRecPtr);
 	reader->ReadRecPtr = lsn;
 	reader->record = (DecodedXLogRecord *) space_for(&decoded, DecodeXLogRecordRequiredSpace(Max(record->xl_tot_len, 2 * BLCKSZ)));
-	if (!crc_is_right(record) || !DecodeXLogRecord(reader, reader->record, record, lsn, &message))
+	if (!EQ_CRC32C(walspeed_record_crc(record), record->xl_crc) ||
+		!DecodeXLogRecord(reader, reader->record, record, lsn, &message))
 		report_changed(lsn);
 	reader->record->next_lsn = reader->EndRecPtr;
 	if (XLogRecGetRmid(reader) == RM_XLOG_ID)
