@@ -34,7 +34,8 @@ walspeed_marker_create(void)
 {
 	int			fd = BasicOpenFile(MARKER, O_WRONLY | O_CREAT | O_CLOEXEC);
 
-	if (fd >= 0 && walspeed_close_after(fd, true) && walspeed_sync_path(MARKER) && walspeed_sync_path("."))
+	if (fd >= 0 && walspeed_close_after(fd, true) &&
+		(WALSPEED_FAULT(NO_MARKER_FLUSH) || (walspeed_sync_path(MARKER) && walspeed_sync_path("."))))
 		return true;
 	ereport(LOG,
 			errcode_for_file_access(),

@@ -232,7 +232,10 @@ append(const WalspeedTail *adopted, TimeLineID tli, XLogRecPtr upto)
 	open_segment(&file, adopted, tli);
 	if (!walspeed_segment_file_write(&file, adopted->wal, adopted->start, upto - adopted->start))
 		walspeed_splice_fail("write to", &file);
-	sync_and_close(&file);
+	if (WALSPEED_FAULT(NO_ADOPTION_FLUSH))
+		close(file.fd);
+	else
+		sync_and_close(&file);
 }
 
 /*

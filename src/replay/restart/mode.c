@@ -25,6 +25,7 @@
 #include "replication/walsender.h"
 #include "storage/ipc.h"
 #include "storage/lock.h"
+#include "walspeed/core/faults.h"
 #include "walspeed/core/helpers.h"
 #include "walspeed/replay/restart/chains.h"
 #include "walspeed/replay/restart/mode.h"
@@ -179,6 +180,7 @@ walspeed_restart_confirm(const ControlFileData *control, uint64 wal_bytes)
 	 * That checkpoint also waits for this, which can be long however little
 	 * was replayed.
 	 */
-	if (walspeed_replay_stats->restart == WALSPEED_RESTART_INSTANT && room < (uint64) max_wal_size_mb * 1024 * 1024)
+	if (walspeed_replay_stats->restart == WALSPEED_RESTART_INSTANT && room < (uint64) max_wal_size_mb * 1024 * 1024 &&
+		!WALSPEED_FAULT(NO_SYNC_FOR_ROOM))
 		walspeed_data_sync_finish();
 }

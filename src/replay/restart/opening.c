@@ -107,7 +107,8 @@ walspeed_open_early(TimeLineID tli)
 	sync_trimmed_pages();
 
 	/* A file that recovery has removed would make stock skip that PREPARE. */
-	fsync_fname("pg_twophase", true);
+	if (!WALSPEED_FAULT(NO_TWOPHASE_SYNC))
+		fsync_fname("pg_twophase", true);
 	write_marker(tli);
 	WALSPEED_INJECTION_POINT("opening-after-marker");
 	walspeed_catch_up_in_background();
