@@ -7,6 +7,7 @@ from support import tables
 from support.injection import InjectionPoints
 from support.servers import wait_for_log, wait_until
 from support.views import replay_view
+from walspeed_harness import builds
 
 INSTANT = {"walspeed.restart": "instant"}
 HELD = "catch-up-held"
@@ -21,6 +22,12 @@ _PREWARM = """
 
 def workers(count):
     return {"walspeed.restart_workers": count}
+
+
+def recover_with_stock(cluster):
+    cluster.stop("immediate")
+    cluster.bindir = builds.bindir("stock")
+    cluster.start()
 
 
 class Held:

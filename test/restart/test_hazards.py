@@ -9,7 +9,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from restart.held import CAUGHT_UP, Held, workers
+from restart.held import CAUGHT_UP, Held, recover_with_stock, workers
 from rigs.history import copy_tree
 from rigs.replayer import children
 from support import tables
@@ -26,12 +26,6 @@ REST = tables.ALL[3:]
 
 REBUILDS = "catch-up-rebuilds"
 STORES = "catch-up-stores-free-space"
-
-
-def recover_with_stock(cluster):
-    cluster.stop("immediate")
-    cluster.bindir = builds.bindir("stock")
-    cluster.start()
 
 
 def forks(file):
@@ -221,6 +215,64 @@ def test_without_a_rebuild_a_moved_table_has_old_rows(make_held):
     held.sql(f"ALTER TABLE {FIRST} SET TABLESPACE space")
     [(rows, _)] = held.sql(tables.digest(FIRST))
     assert rows == tables.ROWS != held.notes["contents"][FIRST][0]
+
+
+def cancel_a_move(held, background, table):
+    """The session stands at the table's first page, and heeds the request some pages later."""
+    held.points.attach(STORES)
+    with held.cluster.connect() as connection:
+        moving = background(connection.execute, f"ALTER TABLE {table} SET TABLESPACE space")
+        held.points.wait_until_reached(STORES)
+        held.sql("SELECT pg_cancel_backend(%s)", [connection.info.backend_pid])
+        held.points.detach(STORES)
+        with pytest.raises(psycopg.errors.QueryCanceled):
+            moving.result()
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "build"),
+    [(False, "check"), (True, "stock"), long(False, "stock"), long(True, "check")],
+)
+def test_a_move_that_is_given_up_loses_nothing(make_server, background, checkpoint, build):
+    """Of each pair of tables, one is used before the next crash, and one is left alone."""
+    cancelled, rolled_back = ["cancelled0", "cancelled1"], ["rolled_back0", "rolled_back1"]
+    names, used = cancelled + rolled_back, [cancelled[0], rolled_back[0]]
+    pages = 400
+    server = make_server({"allow_in_place_tablespaces": True, "max_wal_size": "128MB"})
+    server.sql("CREATE TABLESPACE space LOCATION ''")
+    server.sql("CREATE EXTENSION pg_prewarm")
+    for table in names:
+        server.sql(f"CREATE TABLE {table} (id int, filler char(1900))")
+    server.sql("CHECKPOINT")
+    for table in names:
+        server.sql(f"INSERT INTO {table} SELECT generate_series(1, {4 * pages}), ''")
+    expected = tables.contents(server, names)
+    server.kill()
+    held = Held(server)
+    held.rebuild_catalogs()
+
+    for table in cancelled:
+        before = held.pending()
+        cancel_a_move(held, background, table)
+        assert 0 < before - held.pending() < pages
+    for table in rolled_back:
+        with held.meeting_pending_pages(pages):
+            move = f"ALTER TABLE {table} SET TABLESPACE space"
+            held.sql(f"BEGIN; {move}; DELETE FROM {table}; ROLLBACK")
+    with held.meeting_pending_pages():
+        assert tables.contents(server, used) == {table: expected[table] for table in used}
+    for table in used:
+        held.sql(f"UPDATE {table} SET id = -id WHERE id % 100 = 0")
+    expected |= tables.contents(server, used)
+
+    if checkpoint:
+        held.sql("CHECKPOINT")
+    held.assert_no_crash()
+    server.kill()
+    server.bindir = builds.bindir(build)
+    server.start()
+    assert tables.contents(server, names) == expected
+    assert server.sql("SELECT relname FROM pg_class WHERE reltablespace >= 16384") == []
 
 
 def test_new_rows_meet_the_pending_ones(make_held):
