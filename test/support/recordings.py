@@ -11,7 +11,7 @@ import pytest
 
 from rigs import history
 from rigs.replayer import Replayer
-from support import accounts, everything, tables, unbroken
+from support import accounts, everything, large, tables, unbroken
 from support.modes import NO_IMAGES
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster
@@ -35,6 +35,8 @@ HISTORIES = {
     "tables": (tables, {}, True),
     "tables-no-images": (tables, NO_IMAGES, True),
     "tables-checked": (tables, NO_IMAGES | CHECKED, True),
+    "large": (large, {}, True),
+    "large-no-images": (large, NO_IMAGES, True),
     "accounts": (accounts, {}, True),
     "accounts-no-images": (accounts, NO_IMAGES, True),
 }
