@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from support.modes import assert_harm_unless_none
 from support.processes import bgwriter_stopped, pid_of, wal_writer_stopped
 from support.replication import wait_until_asleep
 from support.ring.steps import fenced_ring, single_user, under_stock
@@ -23,6 +24,7 @@ from support.servers import (
     alter_system,
     commit,
     counting,
+    cut_power,
     engine,
     promote,
     restart,
@@ -308,6 +310,35 @@ def test_new_commits_lie_past_the_wal_that_a_primary_lost(make_pair, fault):
 
     primary.stop()
     assert not (primary.data / MARKER).exists()
+
+
+@pytest.mark.parametrize("fault", ["none", long("no_marker_flush")])
+def test_the_marker_outlasts_a_power_cut(make_pair, make_simdisk, work, fault):
+    """Rule 6. WAL is on another disk, so that its flushes commit no journal for the marker."""
+    disk = make_simdisk(size="256M")
+    own = {"walspeed.early_wal": False, "walspeed.ring_directory": work / "rings"}
+    pair = make_pair(own, fault=fault, data=disk.path / "data", wal_dir=work / "wal")
+    primary, standby, _ = pair
+
+    def reuses_lost_positions():
+        primary.sql("SELECT pg_switch_wal()")
+        primary.sql("CHECKPOINT")
+        wait_for_replay(primary, standby)
+        assert not (primary.data / MARKER).exists()
+        disk.sync()
+        alter_system(primary, "walspeed.early_wal", "on")
+        wait_until(lambda: engine(primary)["early_wal"], "early WAL is in force")
+        with unflushed(pair) as sent:
+            assert sent
+            segment_end = (flush_position(primary) // MB + 1) * MB
+        cut_power(primary, disk)
+        primary.start({"walspeed.early_wal": False})
+        position = flush_position(primary)
+        alter_system(primary, "walspeed.early_wal", None)
+        restart(primary)
+        return position < segment_end
+
+    assert_harm_unless_none(fault, reuses_lost_positions)
 
 
 @pytest.mark.long

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rigs.datadir import control_fields
 from support.ring.steps import NEEDS_DRAIN, pg_walspeed, refusal, shell, single_user, under_stock
 from support.ring.tails import (
     FORK_POINT_BYTES,
@@ -20,6 +21,7 @@ from support.servers import (
     ARCHIVING,
     archive_everything,
     archived,
+    cut_power,
     engine,
     promote,
     wait_for_replay,
@@ -147,6 +149,31 @@ def test_a_half_made_timeline_does_not_pass_for_another_servers(followed, fault)
         assert "new target timeline" not in scene.latest_log(), (
             "it follows a server that lacks the tail"
         )
+
+
+@with_faults("no_adoption_flush")
+def test_the_new_timeline_is_durable_before_it_is_replayed(make_scene, make_simdisk, fault):
+    """Once minRecoveryPoint is on that timeline, no start appends the tail again."""
+    point = "adoption-before-end-of-recovery"
+    disk = make_simdisk(size="256M")
+    scene = make_scene(disk=disk)
+    standby = scene.standby
+    scene.crash()
+    scene.commit("tail")
+    scene.give_tail()
+    disk.sync()
+    scene.start(fault, {"fsync": True})
+    scene.points.attach(point)
+    standby.sql("SELECT pg_promote(wait => false)")
+    scene.points.wait_until_reached(point)
+    standby.sql("CHECKPOINT")
+    cut_power(standby, disk)
+    scene.points.detach(point)
+    assert control_fields(standby)["Min recovery ending loc's timeline"] == "2"
+    with harm(fault, no_adoption_flush="WAL ends before consistent recovery point"):
+        scene.start()
+        wait_until_promoted(standby)
+        assert rows(standby) == ALL
 
 
 @pytest.mark.long
