@@ -7,7 +7,8 @@ import pytest
 
 from bench.interruption import assert_sigterm_leaves_nothing
 from walspeed_bench import cli
-from walspeed_bench.replay import clients
+from walspeed_bench.common import readers
+from walspeed_bench.replay import clients, production
 from walspeed_bench.replay.cases import CASES
 from walspeed_harness import builds, simdisk, snapshot
 from walspeed_harness.cluster import make_server_dir, scratch_dir
@@ -82,6 +83,46 @@ def test_a_client_that_fails_ends_the_run(directory, capsys, monkeypatch):
     assert cli.main(arguments(directory, "--case=bulk")) == 1
     assert 'relation "bulk" does not exist' in capsys.readouterr().err
     assert list(directory.iterdir()) == []
+
+
+def test_a_primary_with_followers_restarts_instantly(directory, capsys):
+    assert cli.main(arguments(directory, "--json", "--case=production")) == 0
+    [case] = json.loads(capsys.readouterr().out)["cases"]
+    assert [run["side"] for run in case["runs"]] == ["stock", "tuned", "walspeed"]
+    assert case["runs"][-1]["counters"]["restart"] == "instant"
+    assert list(directory.iterdir()) == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ({"synchronous_commit": "local"}, "commits did not wait for the standby"),
+        ({"synchronous_standby_names": ""}, "commits did not wait for the standby"),
+        ({"archive_command": ""}, "the backlog was not archived"),
+    ],
+)
+def test_a_follower_that_is_left_out_fails_the_run(setting, said, directory, capsys, monkeypatch):
+    monkeypatch.setattr(production, "SETTINGS", production.SETTINGS | setting)
+    if "archive_command" in setting:
+        monkeypatch.setattr(readers, "TIMEOUT_S", 0)
+    assert cli.main(arguments(directory, "--case=production")) == 1
+    assert said in capsys.readouterr().err
+
+
+@pytest.mark.long
+def test_a_consumer_that_misses_the_new_commits_fails_the_run(directory, capsys, monkeypatch):
+    run = clients.run
+
+    def unpublished(cluster, *more):
+        cluster.sql("ALTER PUBLICATION everything SET (publish = 'update')")
+        readers.catch_up(cluster, [readers.Reader.ARCHIVER])
+        monkeypatch.setattr(readers, "TIMEOUT_S", 2)
+        return run(cluster, *more)
+
+    monkeypatch.setattr(clients, "run", unpublished)
+    assert cli.main(arguments(directory, "--case=production")) == 1
+    assert "the logical consumer received" in capsys.readouterr().err
 
 
 def test_a_kept_directory_is_reused_and_a_recovery_that_loses_data_fails(directory, capsys):

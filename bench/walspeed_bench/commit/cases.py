@@ -8,10 +8,10 @@ from typing import Literal
 from ..common import workloads
 from ..common.cases import select_among
 from ..common.media import Medium
+from ..common.readers import Reader
 from ..common.stats import NEVER_SLOWER, Goal
 from ..common.workloads import COPY, COPY_ROWS, GROWTH, INSERTS, TPCB, TPCB_SCALE, Workload
 from .conditions import BUSY_MS, IOPS_500, IOPS_3000, MBPS_30, STALL_MS, Upset, Volume
-from .readers import Reader
 from .replication import Replication
 
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from walspeed_harness import snapshot
 from walspeed_harness.cluster import Cluster
 
-from ..common import counters, pgbench
+from ..common import counters, pgbench, readers
 from ..common.counters import Counters
 from ..common.errors import BenchError
+from ..common.readers import Reader
 from ..common.testbed import Side, Testbed, attach, identify, is_streaming
 from ..common.workloads import COPY_ROWS
-from . import clients, conditions, neighbour, readers, replication, usage
+from . import clients, conditions, neighbour, replication, usage
 from .cases import LoadCase, Metric
-from .readers import Reader
 from .usage import Usage
 
 _MIN_SEGMENTS_GROWN = 3

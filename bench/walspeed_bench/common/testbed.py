@@ -13,7 +13,7 @@ from pathlib import Path
 from psycopg.conninfo import make_conninfo
 
 from walspeed_harness import snapshot
-from walspeed_harness.cluster import SUPERUSER, Cluster, Settings, scratch_dir
+from walspeed_harness.cluster import SUPERUSER, Cluster, Settings, give_to_server_user, scratch_dir
 from walspeed_harness.simdisk import SimDisk
 
 from . import media
@@ -182,10 +182,14 @@ def identify(cluster: Cluster, side: Side) -> None:
         cluster.sql("CREATE EXTENSION walspeed")
 
 
+def signal_file(cluster: Cluster, name: str) -> None:
+    (cluster.data / name).touch()
+    give_to_server_user(cluster.data / name)
+
+
 def follow(standby: Cluster, host: str, port: int, settings: Settings) -> None:
     # A copy of a cleanly stopped primary is as good as a base backup.
-    (standby.data / "standby.signal").touch()
-    (standby.data / "standby.signal").chmod(0o666)
+    signal_file(standby, "standby.signal")
     conninfo = make_conninfo(host=host, port=port, user=SUPERUSER)
     standby.start({**settings, "primary_conninfo": conninfo})
 

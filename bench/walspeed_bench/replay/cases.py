@@ -34,6 +34,7 @@ class Recovery:
     archive_latency_s: float | None = None  # WAL comes from a restore_command this slow
     caps: tuple[int, int] | None = None  # the simulated disk's requests, and MB, a second
     commits: int = 100  # how many count as the first
+    followed: bool = False  # by a synchronous standby, a logical consumer and an archiver
 
     @property
     def medium(self) -> Medium:
@@ -130,6 +131,7 @@ COLD_VOLUME = Recovery(workloads.COLD_IMAGES, "256MB", cold=True, caps=(3000, 12
 _COLD = Recovery(workloads.COLD_TRANSFERS, "256MB", cold=True)
 _BULK = Recovery(workloads.BULK)
 _EXTRA_MEMORY_MB = Goal("<=", 64)
+_NO_LATER = Goal(">=", 1)
 _LEAST_RESTART_MEMORY_MB = 64  # the default of walspeed.restart_memory, with few buffers
 
 
@@ -162,6 +164,16 @@ CASES: tuple[Case, ...] = (
         milestones=(
             Milestone("first_commit_seconds", Goal(">=", 6)),
             Milestone("first_commits_seconds"),
+        ),
+    ),
+    RecoveryCase(
+        "production",
+        "200,000 transfers, with a synchronous standby, a logical consumer and an archiver",
+        Recovery(workloads.PRODUCTION, "1GB", commits=2000, followed=True),
+        _NO_LATER,
+        milestones=(
+            Milestone("first_commit_seconds", _NO_LATER),
+            Milestone("first_commits_seconds", _NO_LATER),
         ),
     ),
     RecoveryCase(

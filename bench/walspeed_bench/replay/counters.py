@@ -50,7 +50,7 @@ def check_restart(counters: Counters, side: Side) -> None:
         )
 
 
-def _logged_at(log: str, message: str) -> datetime | None:
+def logged_at(log: str, message: str) -> datetime | None:
     found = re.search(rf"^(\S+ \S+) .*LOG:  {message} ", log, re.MULTILINE)
     return datetime.fromisoformat(found[1]).replace(tzinfo=UTC) if found else None
 
@@ -58,17 +58,17 @@ def _logged_at(log: str, message: str) -> datetime | None:
 def redo_seconds(log: str) -> float:
     """From the times of two lines, since the server's own figure is in hundredths."""
 
-    def logged_at(message: str) -> datetime:
-        if found := _logged_at(log, f"{message} at"):
+    def redo(message: str) -> datetime:
+        if found := logged_at(log, f"{message} at"):
             return found
         raise BenchError(f'the server did not log "{message}", so nothing was measured:\n{log}')
 
-    started = logged_at("redo starts")
-    return (logged_at("redo done") - started).total_seconds()
+    started = redo("redo starts")
+    return (redo("redo done") - started).total_seconds()
 
 
 def caught_up_at(log: str) -> datetime | None:
-    return _logged_at(log, "walspeed: restart caught up")
+    return logged_at(log, "walspeed: restart caught up")
 
 
 def is_catching_up(log: str) -> bool:

@@ -4,16 +4,16 @@ import shlex
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from walspeed_harness import snapshot
-from walspeed_harness.cluster import TIMEOUT_S, Cluster, Settings, give_to_server_user
+from walspeed_harness.cluster import TIMEOUT_S, Cluster, Settings
 
 from ..common.counters import Counters
 from ..common.errors import BenchError
-from ..common.testbed import Side, Testbed, identify
-from . import clients, counters, memory, page_cache, prepared
+from ..common.testbed import Side, Testbed, identify, signal_file
+from . import clients, counters, memory, page_cache, prepared, production
 from .cases import Recovery
 from .clients import Timeline
 from .memory import Memory
@@ -51,11 +51,6 @@ class Run:
     serial_share: float | None = None  # of a parallel restart
 
 
-def signal_file(cluster: Cluster, name: str) -> None:
-    (cluster.data / name).touch()
-    give_to_server_user(cluster.data / name)
-
-
 def run(
     bed: Bed,
     recovery: Recovery,
@@ -76,15 +71,21 @@ def run(
     first = share(recovery.commits, bed.store.percent)
     if recovery.archive_latency_s is not None:
         settings = {**settings, **_use_archive(cluster, crashed, recovery.archive_latency_s)}
-    page_cache.settle(data, cached=not recovery.cold)
+    if recovery.followed:
+        settings = {**settings, **production.SETTINGS}
+    settings = {**settings, **side.settings, **counters.LOG_SETTINGS}
 
-    with cluster:
+    with cluster, ExitStack() as following:
+        followers = None
+        if recovery.followed:
+            followers = production.Followers(following, cluster, crashed.data, settings)
+        page_cache.settle(data, cached=not recovery.cold)
         with ExitStack() as stack:
             if recovery.caps:  # only meanwhile, so that copying and checking need not wait
                 disk = bed.testbed.simulated_disk()
                 stack.callback(disk.cap)
                 disk.cap(*recovery.caps)
-            launched_at, launched = datetime.now(UTC), time.monotonic()
+            launched, launched_at = time.monotonic(), datetime.now(UTC)
 
             def recovered() -> bool:
                 if not cluster.running:
@@ -96,10 +97,12 @@ def run(
             def enough(commits: int) -> bool:
                 return recovered() and commits >= first and time.monotonic() > launched + at_least_s
 
-            cluster.start({**settings, **side.settings, **counters.LOG_SETTINGS}, wait=False)
+            cluster.start(settings, wait=False)
             peak = memory.peak_until(cluster, recovered) if watch_memory else None
             # Each refused connection would cost a fork, and most for the side that opens last.
             cluster.wait_until_ready(_POLL_S, accepting=True)
+            if followers:
+                followers.reconnect()
             transaction = recovery.workload.transaction
             timeline = clients.run(cluster, transaction, bed.store.percent, launched, enough)
 
@@ -113,6 +116,10 @@ def run(
                 counters.check(found, "segments_fetched_ahead")
             found |= counters.from_view(cluster)
             counters.check_restart(found, side)
+        if followers:
+            first_commit_at = launched_at + timedelta(seconds=timeline.ended(1))
+            followers.check(len(timeline.commits), first_commit_at, bed.store.percent)
+        following.close()
         cluster.stop()
         _verify(cluster, bed.stock_bindir, recovery.workload, crashed, side, len(timeline.commits))
 
@@ -157,7 +164,7 @@ def _verify(
     """Has stock read the files that the side left."""
     cluster.bindir = stock_bindir
     signal_file(cluster, "standby.signal")  # a standby's reads write nothing, not even hints
-    cluster.start()
+    cluster.start({"wal_level": "logical"})  # in case there is a logical slot
     found = prepared.digest(cluster, workload)
     if found != crashed.digest:
         raise BenchError(

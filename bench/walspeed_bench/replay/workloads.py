@@ -1,12 +1,15 @@
 """The WAL that is replayed: how stock writes it, and what must be there afterwards."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from psycopg import sql
 
 from walspeed_harness.cluster import Cluster, Settings
+
+from ..common import readers
+from ..common.readers import Reader
 
 Step = Callable[[Cluster, int], None]  # given the percentage of the full size
 
@@ -111,6 +114,21 @@ def _transfers(name: str, scale: int, count: int | None, settings: Settings) -> 
     return Workload(name, set_up, load if count else None, digest, transaction, settings)
 
 
+def _with_readers(transfers: Workload) -> Workload:
+    """The same, with no segment archived, and a slot from which the last few are yet to be sent."""
+
+    def load(cluster: Cluster, percent: int) -> None:
+        assert transfers.load
+        cluster.sql("CHECKPOINT")  # so that the change of wal_level is not replayed
+        cluster.sql("SELECT pg_switch_wal()")  # so that even a small load leaves a backlog
+        transfers.load(cluster, percent)
+        readers.publish(cluster)
+        cluster.sql("CALL transfer(%s)", [share(UNSENT_TRANSFERS, percent)])
+
+    settings = {**readers.settings(WAL_READERS), "archive_command": ""}
+    return replace(transfers, load=load, settings=settings)
+
+
 def _numbered(template: str, count: str) -> Transaction:
     """One that has its number in place of {n}."""
     return Transaction(lambda number, _random, _percent: template.format(n=number), count)
@@ -143,6 +161,8 @@ def _of_changed_tables(total: str, condition: str) -> str:
 
 _SMALL_TABLES = 50_000
 _NO_IMAGES = {"full_page_writes": False}
+WAL_READERS = Reader.ARCHIVER, Reader.LOGICAL
+UNSENT_TRANSFERS = 2000
 
 TRANSFERS = _transfers("transfers", 20, 600_000, {})
 COLD_TRANSFERS = _transfers("cold", 50, 100_000, {**_NO_IMAGES, "shared_buffers": "256MB"})
@@ -152,6 +172,7 @@ TENTH_OF_TRANSFERS = _transfers("tenth", 2, 60_000, {})
 # Without page images, WAL is in proportion to the transactions.
 ONEFOLD = _transfers("onefold", 5, 40_000, _NO_IMAGES)
 TENFOLD = _transfers("tenfold", 5, 400_000, _NO_IMAGES)
+PRODUCTION = _with_readers(_transfers("production", 7, 200_000, {}))
 LARGE_BANK = _transfers("large-bank", 50, None, {})
 SMALL_BANK = _transfers("small-bank", 1, None, {})
 
