@@ -37,9 +37,12 @@ follows_dirty_page(BufferTag tag)
 	return BufferIsValid(buffer) && (pg_atomic_read_u32(&GetBufferDescriptor(buffer - 1)->state) & BM_DIRTY);
 }
 
-/* Without locks we may read nonsense, which only spoils one sample. */
+/*
+ * A checkpoint that is "running" leaves out the pages that were dirtied after it
+ * began. Without locks we may read nonsense, which only spoils one sample.
+ */
 static void
-sample_pool(WalspeedBacklog *backlog)
+sample_pool(WalspeedBacklog *backlog, bool running)
 {
 	int			stride = (NBuffers + SAMPLES - 1) / SAMPLES;
 	XLogRecPtr	redo = GetRedoRecPtr();
@@ -54,10 +57,11 @@ sample_pool(WalspeedBacklog *backlog)
 		BufferDesc *desc = GetBufferDescriptor(first + murmurhash32(first) % weight);
 		uint32		state = pg_atomic_read_u32(&desc->state);
 		BufferTag	tag = desc->tag;
+		Page		page = BufferGetPage(BufferDescriptorGetBuffer(desc));
 
 		if (!(state & BM_VALID))
 			continue;
-		if (state & BM_DIRTY)
+		if ((state & BM_DIRTY) && (!running || (state & BM_CHECKPOINT_NEEDED) || PageGetLSN(page) <= redo))
 		{
 			backlog->dirty_pages += weight;
 			backlog->dirty_runs += follows_dirty_page(tag) ? 0 : weight;
@@ -67,18 +71,17 @@ sample_pool(WalspeedBacklog *backlog)
 		 * Files matter only if they are many, and so small: count first
 		 * pages.
 		 */
-		if (tag.blockNum == 0 &&
-			((state & BM_DIRTY) || PageGetLSN(BufferGetPage(BufferDescriptorGetBuffer(desc))) > redo))
+		if (tag.blockNum == 0 && ((state & BM_DIRTY) || PageGetLSN(page) > redo))
 			backlog->changed_files += weight;
 	}
 }
 
 static WalspeedBacklog
-take_stock(void)
+take_stock(bool running)
 {
 	WalspeedBacklog backlog = {.unchanged_files = walspeed_data_sync_files_left()};
 
-	sample_pool(&backlog);
+	sample_pool(&backlog, running);
 
 	/* Under direct I/O, what the kernel holds is other programs'. */
 	if (!(io_direct_flags & IO_DIRECT_DATA))
@@ -93,13 +96,13 @@ take_stock(void)
 double
 walspeed_unwritten_pages(void)
 {
-	WalspeedBacklog backlog = take_stock();
+	WalspeedBacklog backlog = take_stock(false);
 
 	return backlog.dirty_pages + backlog.other_pages;
 }
 
-double
-walspeed_checkpoint_seconds(uint64 more_pages)
+static double
+forecast(uint64 more_pages, bool running)
 {
 	WalspeedBacklog backlog;
 	WalspeedDeviceTotals totals;
@@ -110,7 +113,19 @@ walspeed_checkpoint_seconds(uint64 more_pages)
 
 	if (walspeed_device_totals("base", &totals))
 		walspeed_pace_observe(&pace, &totals);
-	backlog = take_stock();
+	backlog = take_stock(running);
 	backlog.other_pages += more_pages;
 	return walspeed_backlog_seconds(&backlog, &pace);
+}
+
+double
+walspeed_checkpoint_seconds(uint64 more_pages)
+{
+	return forecast(more_pages, false);
+}
+
+double
+walspeed_running_checkpoint_seconds(void)
+{
+	return forecast(0, true);
 }

@@ -22,4 +22,7 @@ extern double walspeed_unwritten_pages(void);
  */
 extern double walspeed_checkpoint_seconds(uint64 more_pages);
 
+/* The time for the rest of one that has chosen its redo point. */
+extern double walspeed_running_checkpoint_seconds(void);
+
 #endif							/* WALSPEED_REPLAY_FORECAST_H */
