@@ -127,6 +127,7 @@ backend_sources += walspeed_common_sources + files(
   'replay/restart/chain_reader.c',
   'replay/restart/chains.c',
   'replay/restart/files.c',
+  'replay/restart/head_start.c',
   'replay/restart/mode.c',
   'replay/restart/opening.c',
   'replay/restart/pending.c',

@@ -47,6 +47,7 @@
 #include "walspeed/replay/records/decoder.h"
 #include "walspeed/replay/replay.h"
 #include "walspeed/replay/restart/catch_up.h"
+#include "walspeed/replay/restart/head_start.h"
 #include "walspeed/replay/restart/chains.h"
 #include "walspeed/replay/restart/mode.h"
 #include "walspeed/replay/restart/restart.h"
@@ -81,6 +82,7 @@ static const WalspeedShmem *const shmem[] = {
 	&walspeed_restart_mode_shmem,
 	&walspeed_chains_shmem,
 	&walspeed_catch_up_shmem,
+	&walspeed_head_start_shmem,
 	NULL
 };
 

@@ -86,6 +86,7 @@ static const struct config_enum_entry fault_options[] = {
 	{"no_read_barrier", WALSPEED_FAULT_NO_READ_BARRIER, false},
 	{"hints_lost", WALSPEED_FAULT_HINTS_LOST, false},
 	{"read_overwritten", WALSPEED_FAULT_READ_OVERWRITTEN, false},
+	{"stale_head_start", WALSPEED_FAULT_STALE_HEAD_START, false},
 	{"no_map_chain", WALSPEED_FAULT_NO_MAP_CHAIN, false},
 	{"no_cancelling", WALSPEED_FAULT_NO_CANCELLING, false},
 	{"no_catch_up_lock", WALSPEED_FAULT_NO_CATCH_UP_LOCK, false},

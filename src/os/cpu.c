@@ -9,6 +9,7 @@
 
 #include <limits.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "walspeed/os/cgroup.h"
@@ -54,4 +55,16 @@ walspeed_cpu_count(void)
 	else
 		count = sysconf(_SC_NPROCESSORS_ONLN);
 	return Max(1, Min(count, quota));
+}
+
+bool
+walspeed_cpu_was_contended(void)
+{
+	static long preemptions;
+	long		before = preemptions;
+	struct rusage usage;
+
+	getrusage(RUSAGE_SELF, &usage);
+	preemptions = usage.ru_nivcsw;
+	return preemptions != before;
 }

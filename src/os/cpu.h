@@ -20,4 +20,7 @@ extern int	walspeed_cpu_count(void);
  */
 extern int	walspeed_cpu_quota(const char *root);
 
+/* Has the kernel taken the processor from this process since the last call? */
+extern bool walspeed_cpu_was_contended(void);
+
 #endif							/* WALSPEED_CPU_H */

@@ -33,10 +33,10 @@ def recover_with_stock(cluster):
 class Held:
     """Starts a crashed cluster. `notes` are those of its history."""
 
-    def __init__(self, cluster, settings=None, notes=None):
+    def __init__(self, cluster, settings=None, notes=None, points=()):
         self.cluster, self.notes = cluster, notes
         self.sql, self.scalar = cluster.sql, cluster.scalar
-        self.points = InjectionPoints(cluster.work, HELD)
+        self.points = InjectionPoints(cluster.work, HELD, *points)
         cluster.start(INSTANT | workers(1) | self.points.settings | (settings or {}))
         view = self.view()
         assert view["restart"] == "instant", view["restart_reason"]

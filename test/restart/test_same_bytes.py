@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from restart.comparison import files
 from restart.held import CAUGHT_UP, HELD, INSTANT, OPENED, workers
 from rigs import upstream
 from rigs.datadir import differences, snapshot
@@ -11,10 +12,7 @@ from rigs.replayer import children, totals
 from support import everything
 from support.deadline import fail_instead_of_hanging  # noqa: F401
 from support.injection import InjectionPoints
-from support.modes import DIRECT, OFF, cases, long, with_fault
-
-# What each build is held to. test/replay/test_comparison.py says why "check" has a stand-in.
-REFERENCE = {"check": ("check", OFF), "release": ("stock", {})}
+from support.modes import DIRECT, cases, long, with_fault
 
 SMALL_INDEX = {"walspeed.restart_memory": "128kB"}
 SETUPS = {
@@ -27,9 +25,6 @@ SETUPS = {
     "tiny-rounds": workers(1) | SMALL_INDEX | {"shared_buffers": "128kB"},
     "direct": workers(2) | DIRECT,
 }
-
-# An online checkpoint follows an early opening, and not the one that ends stock's recovery.
-OF_THE_CHECKPOINT = re.compile(r"pg_control: .*(location|REDO WAL file|oldestActiveXID)")
 
 # No rebuild can meet these.
 NEVER_CHAINED = {
@@ -52,28 +47,6 @@ DESCRIBED_IN = {
     "brin": "BRIN",
     "seq": "Sequence",
 }
-
-
-def files(replayer):
-    """The free space map is a hint, and is not logged."""
-    return {
-        name: content
-        for name, content in replayer.snapshot().items()
-        if not name.endswith("_fsm") and not OF_THE_CHECKPOINT.match(name)
-    }
-
-
-@pytest.fixture
-def expected(once, make_replayer):
-    def get(name, start="crash", build="check"):
-        def reference(_):
-            replayer = make_replayer(name, start, build=REFERENCE[build][0])
-            replayer.to_end(REFERENCE[build][1])
-            return files(replayer)
-
-        return once(f"{name}-{start}-{build}-by-page", reference)
-
-    return get
 
 
 def recover(replayer, settings, build="check", *, opens_early=True):

@@ -11,7 +11,7 @@ import pytest
 
 from rigs import history
 from rigs.replayer import Replayer
-from support import accounts, everything, large, tables, unbroken
+from support import accounts, everything, hot_pages, large, tables, unbroken
 from support.modes import NO_IMAGES
 from walspeed_harness import builds
 from walspeed_harness.cluster import Cluster
@@ -32,6 +32,8 @@ HISTORIES = {
     "unbroken-no-images": (unbroken, SMALL_POOL | NO_IMAGES, True),
     "unbroken-no-checksums": (unbroken, SMALL_POOL | LOGICAL, False),
     "unbroken-checked": (unbroken, SMALL_POOL | CHECKED, True),
+    "hot-pages": (hot_pages, {}, False),
+    "hot-pages-checked": (hot_pages, CHECKED, False),
     "tables": (tables, {}, True),
     "tables-no-images": (tables, NO_IMAGES, True),
     "tables-checked": (tables, NO_IMAGES | CHECKED, True),

@@ -47,6 +47,7 @@
 
 /* Records are admitted in batches, so that their cache misses overlap. */
 #define BATCH 16
+#define ANALYSIS_BATCH 64
 
 /*
  * These count records ahead of redo. With no reads to start, the window stays
@@ -256,12 +257,12 @@ look_ahead(XLogReaderState *reader)
 static inline void
 admit_for_analysis(XLogReaderState *reader)
 {
-	const DecodedXLogRecord *batch[BATCH];
+	const DecodedXLogRecord *batch[ANALYSIS_BATCH];
 
 	Assert(examined == retired);
 	if (admitted > retired)
 		return;
-	while (admitted - retired < BATCH && admit(reader))
+	while (admitted - retired < ANALYSIS_BATCH && admit(reader))
 		continue;
 	for (int i = 0; i < admitted - retired; i++)
 		batch[i] = slot_at(retired + i)->record;

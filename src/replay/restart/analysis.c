@@ -29,6 +29,7 @@
 #include "walspeed/replay/restart/analysis.h"
 #include "walspeed/replay/restart/catch_up.h"
 #include "walspeed/replay/restart/files.h"
+#include "walspeed/replay/restart/head_start.h"
 #include "walspeed/replay/restart/mode.h"
 #include "walspeed/replay/restart/pending.h"
 #include "walspeed/replay/stats.h"
@@ -38,7 +39,7 @@
 #define HEAP_BLOCKS_PER_MAP_PAGE \
 	((BLCKSZ - MAXALIGN(SizeOfPageHeaderData)) * BITS_PER_BYTE / BITS_PER_HEAPBLOCK)
 
-#define MAX_WARMED 16
+#define MAX_WARMED 64
 
 #define MIN_ROUND_WAL ((uint64) 64 * 1024 * 1024)
 
@@ -157,6 +158,14 @@ walspeed_analysis_seconds_put_off(uint64 wal_left)
 	return growth * walspeed_catch_up_seconds(links - superseded, walspeed_pages_pending());
 }
 
+static inline void
+begin_chain(WalspeedChain *chain, bool from_scratch)
+{
+	if (unlikely(chain->length >= WALSPEED_HEAD_START_STEP))
+		walspeed_head_start_forget(chain);
+	walspeed_chain_begin(chain, from_scratch);
+}
+
 /*
  * "creates" says that stock's redo would extend the file to reach the page, and
  * "replaces" that it would not look at what the page held.
@@ -174,15 +183,17 @@ link_page(const RelFileLocator *file, ForkNumber number, BlockNumber block, XLog
 	{
 		if (pool_has_pages)
 			walspeed_pending_evict(chain);
-		walspeed_chain_begin(chain, replaces);
+		begin_chain(chain, replaces);
 	}
 	else if (replaces)
 	{
 		superseded += chain->length;
-		walspeed_chain_begin(chain, true);
+		begin_chain(chain, true);
 	}
 	walspeed_chain_append(chain, lsn);
 	links++;
+	if (unlikely(chain->length % WALSPEED_HEAD_START_STEP == 0))
+		walspeed_head_start_offer(chain);
 }
 
 static void
@@ -252,6 +263,7 @@ link_record(XLogReaderState *record)
 	uint8		info = XLogRecGetInfo(record) & ~XLR_INFO_MASK;
 	bool		sets_visible = rmid == RM_HEAP2_ID && (info & XLOG_HEAP_OPMASK) == XLOG_HEAP2_VISIBLE;
 
+	walspeed_chains->end = record->EndRecPtr;
 	for (int id = 0; id <= XLogRecMaxBlockId(record); id++)
 	{
 		const DecodedBkpBlock *block = XLogRecGetBlock(record, id);
@@ -269,16 +281,16 @@ link_record(XLogReaderState *record)
 	}
 	if (rmid == RM_HEAP_ID || rmid == RM_HEAP2_ID)
 		link_unnamed_maps(record);
-	walspeed_chains->end = record->EndRecPtr;
 }
 
 /*
- * The index is too large for the processor's cache, and a record misses it for
- * its chain and again for the chain's end. This lets the misses of several overlap.
+ * The index is too large for the processor's cache, and a record misses it for the
+ * tree's leaf, the chain and the chain's end. This lets the misses of several overlap.
  */
 void
 walspeed_analysis_warm(const DecodedXLogRecord **records, int count)
 {
+	const WalspeedCell *places[MAX_WARMED];
 	WalspeedChain *chains[MAX_WARMED];
 	int			found = 0;
 
@@ -288,12 +300,15 @@ walspeed_analysis_warm(const DecodedXLogRecord **records, int count)
 
 		if (records[i]->max_block_id < 0 || !block->in_use)
 			continue;
-		chains[found] = walspeed_chain_find(walspeed_fork_find(&block->rlocator, block->forknum), block->blkno);
-		if (chains[found] != NULL)
-			walspeed_warm_line(chains[found++]);
+		places[found] = walspeed_chain_place(walspeed_fork_find(&block->rlocator, block->forknum), block->blkno);
+		if (places[found] != NULL)
+			walspeed_warm_line(places[found++]);
 	}
 	for (int i = 0; i < found; i++)
-		walspeed_warm_line(walspeed_cell(chains[i]->last));
+		walspeed_warm_line(chains[i] = walspeed_cell(*places[i]));
+	for (int i = 0; i < found; i++)
+		if (chains[i] != NULL)
+			walspeed_warm_line(walspeed_cell(chains[i]->last));
 }
 
 /* These are the managers whose routines are known to treat each page by itself. */

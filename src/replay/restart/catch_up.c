@@ -29,9 +29,11 @@
 #include "walspeed/core/injection.h"
 #include "walspeed/core/settings.h"
 #include "walspeed/os/clock.h"
+#include "walspeed/os/cpu.h"
 #include "walspeed/replay/restart/catch_up.h"
 #include "walspeed/replay/restart/chain_reader.h"
 #include "walspeed/replay/restart/files.h"
+#include "walspeed/replay/restart/head_start.h"
 #include "walspeed/replay/restart/pending.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/replay/writes/checkpointer_access.h"
@@ -53,6 +55,9 @@
 
 /* How often those who wait for others look again. */
 #define POLL_MS 10
+
+/* A rebuilder that gives way after each task keeps about a quarter of a processor. */
+#define GIVE_WAY_MS 5
 
 typedef struct CatchUp
 {
@@ -280,6 +285,7 @@ end_round(void)
 	LWLockAcquire(&walspeed_chains->lock, LW_EXCLUSIVE);
 	pg_atomic_write_u32(&shared->unclaimed, WALSPEED_NO_CELL);
 	shared->first = WALSPEED_NO_CELL;
+	walspeed_head_start_forget_all();
 	walspeed_chains_empty();
 	was_in_background = pg_atomic_exchange_u32(&shared->in_background, 0);
 	LWLockRelease(&walspeed_chains->lock);
@@ -289,9 +295,10 @@ end_round(void)
 	walspeed_replay_stats->caught_up_at = GetCurrentTimestamp();
 	walspeed_helper_dismiss(WALSPEED_REBUILDER);
 	ereport(LOG,
-			errmsg("walspeed: restart caught up in %.1f s: %u pages, " UINT64_FORMAT " on demand",
+			errmsg("walspeed: restart caught up in %.1f s: %u pages, " UINT64_FORMAT " on demand; about %.0f s left for the checkpoint",
 				   (double) (walspeed_now_ns() - shared->began_ns) / NS_PER_S, shared->pages,
-				   walspeed_replay_counted(WALSPEED_REPLAY_PAGES_REBUILT_ON_DEMAND)));
+				   walspeed_replay_counted(WALSPEED_REPLAY_PAGES_REBUILT_ON_DEMAND),
+				   walspeed_checkpoint_seconds(0)));
 }
 
 /* What the startup process or the checkpointer must not leave undone for long. */
@@ -413,6 +420,17 @@ walspeed_rebuilder_begin(void)
 	walspeed_report_own_errors(&walspeed_replay_stats->report);
 }
 
+/*
+ * Clients come first when processors are short, unless a checkpoint is needed. A
+ * low priority would leave us preempted while we hold locks, so we pause between
+ * tasks instead.
+ */
+static bool
+should_give_way(void)
+{
+	return walspeed_cpu_was_contended() && is_in_background() && !walspeed_checkpoint_is_due();
+}
+
 long
 walspeed_rebuilder_work(void)
 {
@@ -421,8 +439,10 @@ walspeed_rebuilder_work(void)
 		if (is_held())
 			return POLL_MS;
 		do_task();
-		return 0;
+		return should_give_way() ? GIVE_WAY_MS : 0;
 	}
+	if (walspeed_head_start_advance())
+		return 0;
 
 	walspeed_chain_reader_unmap();
 	pgstat_flush_io(true);

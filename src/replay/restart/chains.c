@@ -170,18 +170,27 @@ branch(WalspeedCell node, int height, BlockNumber block)
 	return (WalspeedCell *) walspeed_cell(node) + (block >> ((height - 1) * NODE_BITS)) % FAN_OUT;
 }
 
+/* Returns where the tree has the block's chain or says that it has none, or NULL. */
+const WalspeedCell *
+walspeed_chain_place(const WalspeedFork *fork, BlockNumber block)
+{
+	const WalspeedCell *place;
+
+	if (fork == NULL || block >= blocks_under(fork->height))
+		return NULL;
+	place = &fork->root;
+	for (int height = fork->height; height > 0 && *place != WALSPEED_NO_CELL; height--)
+		place = branch(*place, height, block);
+	return place;
+}
+
 /* Returns NULL if the fork is, or if no record of this round has named the block. */
 WalspeedChain *
 walspeed_chain_find(WalspeedFork *fork, BlockNumber block)
 {
-	WalspeedCell cell;
+	const WalspeedCell *place = walspeed_chain_place(fork, block);
 
-	if (fork == NULL || block >= blocks_under(fork->height))
-		return NULL;
-	cell = fork->root;
-	for (int height = fork->height; height > 0 && cell != WALSPEED_NO_CELL; height--)
-		cell = *branch(cell, height, block);
-	return walspeed_cell(cell);
+	return place == NULL ? NULL : walspeed_cell(*place);
 }
 
 WalspeedChain *

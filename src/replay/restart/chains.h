@@ -150,6 +150,7 @@ extern void walspeed_chain_append(WalspeedChain *chain, XLogRecPtr lsn);
 typedef void (*WalspeedChainVisitor) (WalspeedChain *chain, void *argument);
 
 extern WalspeedFork *walspeed_fork_find(const RelFileLocator *locator, ForkNumber number);
+extern const WalspeedCell *walspeed_chain_place(const WalspeedFork *fork, BlockNumber block);
 extern WalspeedChain *walspeed_chain_find(WalspeedFork *fork, BlockNumber block);
 extern void walspeed_fork_visit(const WalspeedFork *fork, BlockNumber first,
 								WalspeedChainVisitor visitor, void *argument);

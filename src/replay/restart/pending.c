@@ -26,8 +26,8 @@
 #include "walspeed/core/injection.h"
 #include "walspeed/os/clock.h"
 #include "walspeed/pool/write.h"
+#include "walspeed/replay/restart/head_start.h"
 #include "walspeed/replay/restart/pending.h"
-#include "walspeed/replay/restart/rebuild.h"
 #include "walspeed/replay/stats.h"
 #include "walspeed/seams.h"
 
@@ -65,7 +65,8 @@ fill(BufferDesc *buffer, SMgrRelation file, bool *rebuilt)
 	{
 		if (!AmRegularBackendProcess())
 			WALSPEED_INJECTION_POINT("catch-up-rebuilds");
-		dirty = walspeed_rebuild(chain, file, &buffer->tag, BufferGetPage(BufferDescriptorGetBuffer(buffer)));
+		dirty = walspeed_rebuild(chain, file, &buffer->tag, walspeed_head_start_take(chain),
+								 BufferGetPage(BufferDescriptorGetBuffer(buffer)));
 		TerminateBufferIO(buffer, false, BM_VALID | (dirty ? BM_DIRTY | BM_JUST_DIRTIED : 0), true, false);
 		walspeed_replay_count(WALSPEED_REPLAY_PAGES_REBUILT, 1);
 

@@ -28,7 +28,6 @@
 #include "storage/ipc.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
-#include "walspeed/replay/restart/chain_reader.h"
 #include "walspeed/replay/restart/localbuf_access.h"
 #include "walspeed/replay/restart/rebuild.h"
 #include "walspeed/replay/restart/xlogrecovery_access.h"
@@ -52,9 +51,7 @@ typedef struct Job
 	WalspeedChain *chain;
 	const BufferTag *tag;
 	XLogReaderState *record;	/* the one being applied, if any */
-	bool		page_taken;		/* a routine has asked for the page */
-	bool		has_free_space; /* a routine would have told the map */
-	uint32		skipped;		/* records that found it empty */
+	WalspeedRebuildState state;
 	Caller		caller;
 } Job;
 
@@ -135,10 +132,10 @@ walspeed_rebuild_buffer(const RelFileLocator *file, ForkNumber fork, BlockNumber
 {
 	if (!is_target(file, fork, block))
 		return scratch_for(file, fork, block);
-	job.page_taken = true;
+	job.state.page_taken = true;
 	if (mode == RBM_NORMAL && PageIsNew(blocks[TARGET]))
 	{
-		job.skipped++;
+		job.state.skipped++;
 		return InvalidBuffer;
 	}
 	return pin(TARGET);
@@ -163,7 +160,7 @@ walspeed_rebuild_map_buffer(const RelFileLocator *file, BlockNumber block)
 void
 walspeed_rebuild_free_space(const RelFileLocator *file, BlockNumber block)
 {
-	job.has_free_space |= is_target(file, MAIN_FORKNUM, block);
+	job.state.has_free_space |= is_target(file, MAIN_FORKNUM, block);
 }
 
 /* ---- Running them ---- */
@@ -223,7 +220,7 @@ apply(XLogReaderState *record)
 		walspeed_check_redo(record);
 
 	/* The records before this one were left out on the strength of it. */
-	if (unlikely(job.chain->from_scratch && !job.page_taken))
+	if (unlikely(job.chain->from_scratch && !job.state.page_taken))
 		elog(ERROR, "redo did not use the record's image of the page");
 	job.record = NULL;
 }
@@ -261,20 +258,20 @@ leave(int code, Datum argument)
 }
 
 static void
-apply_chain(Page page)
+apply_records(Page page, uint32 count)
 {
-	WalspeedChainReader reader = walspeed_chain_read(job.chain);
-
+	job.state.place.left = count;
 	PG_ENSURE_ERROR_CLEANUP(leave, 0);
 	{
 		XLogReaderState *record;
 
 		enter(page);
-		while ((record = walspeed_chain_next(&reader)) != NULL)
+		while ((record = walspeed_chain_next(&job.state.place)) != NULL)
 			apply(record);
 	}
 	PG_END_ENSURE_ERROR_CLEANUP(leave, 0);
 	leave(0, 0);
+	job.state.dirty |= (pg_atomic_read_u32(&descriptors[TARGET].state) & BM_DIRTY) != 0;
 }
 
 /* Treats a damaged page as a backend's read would. */
@@ -318,6 +315,47 @@ describe_job(void *argument)
 			   relpathperm(BufTagGetRelFileLocator(job.tag), BufTagGetForkNum(job.tag)).str);
 }
 
+/* Returns how many of the chain's records "page" has had already. */
+static uint32
+begin_job(WalspeedChain *chain, const BufferTag *tag, const WalspeedPartialPage *partial, Page page)
+{
+	Assert(!walspeed_rebuilding && InterruptHoldoffCount > 0 && CritSectionCount == 0);
+	if (unlikely(owner == NULL))
+		prepare_process();
+	job = (Job)
+	{
+		.chain = chain,.tag = tag,.state.place = walspeed_chain_read(chain)
+	};
+	if (partial == NULL || partial->applied == 0)
+		return 0;
+	job.state = partial->state;
+	memcpy(page, partial->contents.data, BLCKSZ);
+	return partial->applied;
+}
+
+/*
+ * Applies the next records of a chain that needs no file. The caller holds the
+ * index's lock. After an error, "partial" is as it was.
+ */
+void
+walspeed_rebuild_part(WalspeedChain *chain, WalspeedPartialPage *partial, uint32 count)
+{
+	ErrorContextCallback callback = {error_context_stack, describe_job};
+	const WalspeedFork *fork = walspeed_cell(chain->fork);
+	PGAlignedBlock page = {0};
+	BufferTag	tag;
+
+	Assert(chain->from_scratch);
+	InitBufferTag(&tag, &fork->locator, fork->number, chain->block);
+	(void) begin_job(chain, &tag, partial, page.data);
+	error_context_stack = &callback;
+	apply_records(page.data, count);
+	error_context_stack = callback.previous;
+	partial->state = job.state;
+	partial->contents = page;
+	partial->applied += count;
+}
+
 /*
  * Fills "page", which nobody else may be looking at, with what recovery would
  * have made of it. Returns whether that differs from the file.
@@ -326,34 +364,29 @@ describe_job(void *argument)
  * page is undefined, and all else is as it was.
  */
 bool
-walspeed_rebuild(WalspeedChain *chain, SMgrRelation file, const BufferTag *tag, Page page)
+walspeed_rebuild(WalspeedChain *chain, SMgrRelation file, const BufferTag *tag,
+				 const WalspeedPartialPage *head_start, Page page)
 {
 	ErrorContextCallback callback = {error_context_stack, describe_job};
+	uint32		applied = begin_job(chain, tag, head_start, page);
 
-	Assert(!walspeed_rebuilding && InterruptHoldoffCount > 0 && CritSectionCount == 0);
-	if (unlikely(owner == NULL))
-		prepare_process();
-	job = (Job)
-	{
-		.chain = chain,.tag = tag
-	};
 	error_context_stack = &callback;
 	if (!chain->from_scratch)
 		read_page(file, page);
-	apply_chain(page);
-	if (job.has_free_space)
+	apply_records(page, chain->length - applied);
+	if (job.state.has_free_space)
 		pg_atomic_write_u32(&chain->free_space, PageGetHeapFreeSpace(page));
 
 	/*
 	 * Stock says nothing. An empty page of a map has no bits to clear, and
 	 * later WAL may be about to drop the page.
 	 */
-	if (job.skipped > 0 && BufTagGetForkNum(tag) == MAIN_FORKNUM && walspeed_chains->is_last)
+	if (job.state.skipped > 0 && BufTagGetForkNum(tag) == MAIN_FORKNUM && walspeed_chains->is_last)
 		ereport(WARNING,
 				errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("walspeed: skipped %u WAL records for a page that is empty", job.skipped),
+				errmsg("walspeed: skipped %u WAL records for a page that is empty", job.state.skipped),
 				errdetail("PostgreSQL's own recovery skips them too. Unless the relation's creation was rolled back, the page's contents have been lost."),
 				errhint("Check the relation with amcheck, and the storage."));
 	error_context_stack = callback.previous;
-	return (pg_atomic_read_u32(&descriptors[TARGET].state) & BM_DIRTY) != 0;
+	return job.state.dirty;
 }

@@ -21,6 +21,7 @@
  *	files.c			creates and extends files
  *	chain_reader.c	reads a chain's records again
  *	rebuild.c		applies them to the page
+ *	head_start.c	begins on the longest chains during the analysis
  *	pending.c		reads, drops and flushes of pending pages
  *	catch_up.c		rebuilds all pages, and makes checkpoints wait
  *	opening.c		ends recovery without a checkpoint
@@ -41,6 +42,7 @@
 #include "walspeed/replay/restart/mode.h"
 #include "walspeed/replay/restart/restart.h"
 #include "walspeed/replay/stats.h"
+#include "walspeed/replay/writes/forecast.h"
 #include "walspeed/seams.h"
 
 /* These are the startup process's. The first points into shared memory. */
@@ -116,6 +118,9 @@ walspeed_restart_seconds_left(double *seconds)
 	GetOldestRestartPoint(&redo, &tli);
 	if (redo >= walspeed_chains->end)
 		return false;
-	*seconds = walspeed_catch_up_seconds_left();
+	if (GetRedoRecPtr() >= walspeed_chains->end)
+		*seconds = walspeed_running_checkpoint_seconds();
+	else
+		*seconds = walspeed_catch_up_seconds_left();
 	return true;
 }

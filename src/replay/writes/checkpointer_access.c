@@ -43,3 +43,11 @@ walspeed_checkpoint_is_awaited(void)
 	return ShutdownXLOGPending || ShutdownRequestPending ||
 		(((volatile CheckpointerShmemStruct *) CheckpointerShmem)->ckpt_flags & CHECKPOINT_WAIT) != 0;
 }
+
+bool
+walspeed_checkpoint_is_due(void)
+{
+	volatile CheckpointerShmemStruct *state = CheckpointerShmem;
+
+	return state->ckpt_started != state->ckpt_done || (state->ckpt_flags & (CHECKPOINT_WAIT | CHECKPOINT_CAUSE_XLOG)) != 0;
+}
