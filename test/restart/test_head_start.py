@@ -1,17 +1,21 @@
 """A page whose chain the rebuilders began during the analysis still comes out as stock's."""
 
+import os
 import re
+import signal
 
 import pytest
 
 from restart.comparison import files
 from restart.held import INSTANT, workers
 from rigs.datadir import differences
+from rigs.replayer import children, totals
 from support.deadline import fail_instead_of_hanging  # noqa: F401
 from support.injection import InjectionPoints
 from support.modes import long, with_fault
 
 AWAITED = "analysis-awaits-head-start"
+ADVANCES = "head-start-advances"
 VERBOSE = {"log_min_messages": "debug1"}
 HEAD_START = re.compile(r"block 0 has a head start of (\d+) out of (\d+) records")
 ENDED = re.compile("checkpoint complete|PANIC|TRAP")
@@ -23,8 +27,12 @@ def head_starts(log):
 
 
 def recover(replayer, settings, *points):
-    """Returns whether the server got as far as its first checkpoint."""
     replayer.launch(VERBOSE | settings | InjectionPoints(replayer.cluster.work, *points).settings)
+    return finish(replayer)
+
+
+def finish(replayer):
+    """Returns whether the server got as far as its first checkpoint."""
     if not replayer.wait_for_end() or not replayer.wait(lambda: ENDED.search(replayer.log())):
         return False
     replayer.cluster.stop("immediate")
@@ -50,10 +58,30 @@ def test_each_step_is_applied_at_once(make_replayer, expected, name, settings):
     assert len(found) == 9 and max(found)[0] == 4 * STEP
 
 
-@pytest.mark.parametrize("index", ["64MB", "128kB"])
-def test_the_rebuilders_race_the_analysis(make_replayer, expected, index):
+def test_head_starts_end_with_their_round(make_replayer, expected):
     replayer = make_replayer("hot-pages", "crash")
-    assert recover(replayer, INSTANT | workers(2) | {"walspeed.restart_memory": index})
+    assert recover(replayer, INSTANT | workers(2) | {"walspeed.restart_memory": "128kB"}, AWAITED)
+    assert totals(replayer.log())["rounds"] > 3 and len(head_starts(replayer.log())) > 8
+    assert differences(expected("hot-pages"), files(replayer)) == []
+
+
+def test_the_rebuilders_race_the_analysis(make_replayer, expected):
+    """How far they get varies from run to run."""
+    replayer = make_replayer("hot-pages", "crash")
+    assert recover(replayer, INSTANT | workers(2))
+    assert differences(expected("hot-pages"), files(replayer)) == []
+
+
+def test_a_rebuilder_is_terminated_in_a_step(make_replayer, expected):
+    replayer = make_replayer("hot-pages", "crash")
+    points = InjectionPoints(replayer.cluster.work, AWAITED, ADVANCES)
+    replayer.launch(VERBOSE | INSTANT | workers(1) | points.settings)
+    points.wait_until_reached(ADVANCES)
+    [rebuilder] = children(replayer.cluster, "walspeed rebuilder")
+    os.kill(rebuilder, signal.SIGTERM)
+    points.detach(ADVANCES)
+    assert finish(replayer)
+    assert len(head_starts(replayer.log())) == 9
     assert differences(expected("hot-pages"), files(replayer)) == []
 
 

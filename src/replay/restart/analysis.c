@@ -24,6 +24,7 @@
 #include "walspeed/core/helpers.h"
 #include "walspeed/core/injection.h"
 #include "walspeed/os/clock.h"
+#include "walspeed/os/cpu.h"
 #include "walspeed/os/memory.h"
 #include "walspeed/pool/prefetch.h"
 #include "walspeed/replay/restart/analysis.h"
@@ -46,6 +47,7 @@
 static XLogRecPtr last_checkpoint;	/* the record that pg_control names */
 static uint64 round_wal;		/* the most that a round may cover */
 static bool pool_has_pages;
+static bool offers_head_starts;
 static uint64 links;			/* that this round has made */
 static uint64 superseded;		/* those of them that an image has made
 								 * needless */
@@ -70,6 +72,9 @@ walspeed_analysis_begin(const ControlFileData *control, XLogRecPtr lsn)
 	 */
 	round_wal = Min(Max((memory - Min(buffers, memory)) / 2, MIN_ROUND_WAL), WALSPEED_MAX_ROUND_WAL);
 	last_checkpoint = control->checkPoint;
+
+	/* On one processor they could only delay the opening. */
+	offers_head_starts = walspeed_cpu_count() > 1 || WALSPEED_INJECTED("analysis-awaits-head-start");
 	walspeed_chains->tli = control->checkPointCopy.ThisTimeLineID;
 	begin_round(lsn);
 	walspeed_helper_summon(WALSPEED_REBUILDER);
@@ -192,7 +197,7 @@ link_page(const RelFileLocator *file, ForkNumber number, BlockNumber block, XLog
 	}
 	walspeed_chain_append(chain, lsn);
 	links++;
-	if (unlikely(chain->length % WALSPEED_HEAD_START_STEP == 0))
+	if (unlikely(chain->length % WALSPEED_HEAD_START_STEP == 0) && offers_head_starts)
 		walspeed_head_start_offer(chain);
 }
 

@@ -66,6 +66,7 @@ typedef struct CatchUp
 	uint32		pages;
 	uint64		work;
 	int64		began_ns;
+	bool		in_a_hurry;
 
 	pg_atomic_uint32 unclaimed; /* the rest of the list */
 	pg_atomic_uint64 work_done;
@@ -346,6 +347,13 @@ walspeed_catch_up_complete(void)
 
 /* ---- While the server is open ---- */
 
+/* pg_wal may fill before a checkpoint falls due. This comes before the hand-over. */
+void
+walspeed_catch_up_hurry(void)
+{
+	shared->in_a_hurry = true;
+}
+
 /* The startup process is about to exit, and leaves the rest to the others. */
 void
 walspeed_catch_up_in_background(void)
@@ -428,7 +436,8 @@ walspeed_rebuilder_begin(void)
 static bool
 should_give_way(void)
 {
-	return walspeed_cpu_was_contended() && is_in_background() && !walspeed_checkpoint_is_due();
+	return (walspeed_cpu_was_contended() || WALSPEED_INJECTED("processor-is-contended")) &&
+		is_in_background() && !shared->in_a_hurry && !walspeed_checkpoint_is_due();
 }
 
 long
@@ -439,7 +448,10 @@ walspeed_rebuilder_work(void)
 		if (is_held())
 			return POLL_MS;
 		do_task();
-		return should_give_way() ? GIVE_WAY_MS : 0;
+		if (!should_give_way())
+			return 0;
+		WALSPEED_INJECTION_POINT("rebuilder-gives-way");
+		return GIVE_WAY_MS;
 	}
 	if (walspeed_head_start_advance())
 		return 0;

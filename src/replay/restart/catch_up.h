@@ -15,6 +15,7 @@ extern const WalspeedShmem walspeed_catch_up_shmem;
 /* For the startup process. */
 extern void walspeed_catch_up_begin(void);
 extern void walspeed_catch_up_complete(void);
+extern void walspeed_catch_up_hurry(void);
 extern void walspeed_catch_up_in_background(void);
 
 /* For the table of helpers. */

@@ -47,6 +47,10 @@ typedef struct Space
 	Size		size;
 } Space;
 
+/* Copies, since the analysis may be writing to that cache line for each record. */
+static XLogRecPtr round_start;
+static XLogRecPtr round_end;
+
 static XLogReaderState *reader;
 static Space gathered;			/* a record that spans pages */
 static Space decoded;
@@ -171,7 +175,7 @@ walspeed_chain_reader_unmap(void)
 static inline XLogRecPtr
 position_of(uint32 link)
 {
-	return walspeed_chains->start + (uint64) link * WALSPEED_LINK_UNIT;
+	return round_start + (uint64) link * WALSPEED_LINK_UNIT;
 }
 
 /* Segments have a power of two as their size, and a division would show in profiles. */
@@ -269,7 +273,7 @@ gather(const WalspeedChainReader *chain, XLogRecPtr lsn, XLogRecPtr *end)
 	/* The length comes first, and is never split. */
 	gathering_to = InvalidXLogRecPtr;
 	length = *(uint32 *) bytes_at(chain, lsn, sizeof(uint32));
-	if (length < SizeOfXLogRecord || lsn + length > walspeed_chains->end)
+	if (length < SizeOfXLogRecord || lsn + length > round_end)
 		report_changed(lsn);
 	if (lsn % XLOG_BLCKSZ + length <= XLOG_BLCKSZ)
 	{
@@ -284,7 +288,7 @@ gather(const WalspeedChainReader *chain, XLogRecPtr lsn, XLogRecPtr *end)
 		if (at % XLOG_BLCKSZ == 0)
 			at += XLogSegmentOffset(at, wal_segment_size) == 0 ? SizeOfXLogLongPHD : SizeOfXLogShortPHD;
 		count = Min(length - done, XLOG_BLCKSZ - at % XLOG_BLCKSZ);
-		if (at + count > walspeed_chains->end)
+		if (at + count > round_end)
 			report_changed(lsn);
 		memcpy(whole + done, bytes_at(chain, at, count), count);
 	}
@@ -298,6 +302,8 @@ walspeed_chain_read(const WalspeedChain *chain)
 {
 	WalspeedChainReader place = {walspeed_cell(chain->first), 0, chain->length};
 
+	round_start = walspeed_chains->start;
+	round_end = walspeed_chains->end;
 	if (unlikely(reader == NULL))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);

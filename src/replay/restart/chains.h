@@ -7,9 +7,12 @@
  * "pending" while its chain has yet to be applied. A "round" is the life of one
  * index, from its first record until no page is pending and it is emptied.
  *
- * Only the startup process adds to the index, and only while nobody else uses
- * it. Any other process must hold walspeed_chains->lock in shared mode for as
- * long as it has a pointer into the index, which is emptied under that lock.
+ * Only the startup process adds to the index, and it takes no lock for that.
+ * Until it hands the round over, others may read only the chains and links that
+ * head_start.c has offered them, and the round's bounds, which cover those.
+ *
+ * Any other process must hold walspeed_chains->lock in shared mode for as long as
+ * it has a pointer into the index, which is emptied under that lock.
  *
  *-------------------------------------------------------------------------
  */

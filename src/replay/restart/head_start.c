@@ -61,13 +61,20 @@ slot_of(const WalspeedChain *chain)
 	return NULL;
 }
 
+/* The lock is not fair, so a rebuilder would take it for step after step. */
+static void
+withdraw_and_lock(Slot *slot)
+{
+	pg_atomic_write_u32(&slot->offered, 0);
+	LWLockAcquire(&slot->lock, LW_EXCLUSIVE);
+}
+
 static void
 assign(Slot *slot, WalspeedCell chain)
 {
-	LWLockAcquire(&slot->lock, LW_EXCLUSIVE);
+	withdraw_and_lock(slot);
 	slot->chain = chain;
 	slot->page.applied = 0;
-	pg_atomic_write_u32(&slot->offered, 0);
 	LWLockRelease(&slot->lock);
 }
 
@@ -136,6 +143,7 @@ advance(Slot *slot)
 
 	if (slot->page.applied >= offered || !walspeed_chain_is_pending(walspeed_cell(slot->chain)))
 		return false;
+	WALSPEED_INJECTION_POINT("head-start-advances");
 	walspeed_chain_reader_map();
 	walspeed_rebuild_part(walspeed_cell(slot->chain), &slot->page, WALSPEED_HEAD_START_STEP);
 	return true;
@@ -169,8 +177,7 @@ walspeed_head_start_take(const WalspeedChain *chain)
 
 	if (likely(chain->length < WALSPEED_HEAD_START_STEP) || (slot = slot_of(chain)) == NULL)
 		return NULL;
-	LWLockAcquire(&slot->lock, LW_EXCLUSIVE);
-	pg_atomic_write_u32(&slot->offered, 0);
+	withdraw_and_lock(slot);
 	LWLockRelease(&slot->lock);
 	if (slot->page.applied == 0)
 		return NULL;

@@ -27,6 +27,7 @@
 #include "storage/lock.h"
 #include "walspeed/core/faults.h"
 #include "walspeed/core/helpers.h"
+#include "walspeed/replay/restart/catch_up.h"
 #include "walspeed/replay/restart/chains.h"
 #include "walspeed/replay/restart/mode.h"
 #include "walspeed/replay/stats.h"
@@ -176,11 +177,14 @@ walspeed_restart_confirm(const ControlFileData *control, uint64 wal_bytes)
 	if (reason != NULL)
 		walspeed_restart_stay_closed(WALSPEED_RESTART_PARALLEL, reason);
 
+	if (walspeed_replay_stats->restart != WALSPEED_RESTART_INSTANT || room >= (uint64) max_wal_size_mb * 1024 * 1024)
+		return;
+	walspeed_catch_up_hurry();
+
 	/*
 	 * That checkpoint also waits for this, which can be long however little
 	 * was replayed.
 	 */
-	if (walspeed_replay_stats->restart == WALSPEED_RESTART_INSTANT && room < (uint64) max_wal_size_mb * 1024 * 1024 &&
-		!WALSPEED_FAULT(NO_SYNC_FOR_ROOM))
+	if (!WALSPEED_FAULT(NO_SYNC_FOR_ROOM))
 		walspeed_data_sync_finish();
 }

@@ -220,7 +220,7 @@ apply(XLogReaderState *record)
 		walspeed_check_redo(record);
 
 	/* The records before this one were left out on the strength of it. */
-	if (unlikely(job.chain->from_scratch && !job.state.page_taken))
+	if (unlikely(!job.state.page_taken && job.chain->from_scratch))
 		elog(ERROR, "redo did not use the record's image of the page");
 	job.record = NULL;
 }

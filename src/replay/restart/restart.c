@@ -42,6 +42,7 @@
 #include "walspeed/replay/restart/mode.h"
 #include "walspeed/replay/restart/restart.h"
 #include "walspeed/replay/stats.h"
+#include "walspeed/replay/writes/checkpointer_access.h"
 #include "walspeed/replay/writes/forecast.h"
 #include "walspeed/seams.h"
 
@@ -118,7 +119,7 @@ walspeed_restart_seconds_left(double *seconds)
 	GetOldestRestartPoint(&redo, &tli);
 	if (redo >= walspeed_chains->end)
 		return false;
-	if (GetRedoRecPtr() >= walspeed_chains->end)
+	if (walspeed_checkpoint_is_running() && GetRedoRecPtr() >= walspeed_chains->end)
 		*seconds = walspeed_running_checkpoint_seconds();
 	else
 		*seconds = walspeed_catch_up_seconds_left();

@@ -44,10 +44,16 @@ walspeed_checkpoint_is_awaited(void)
 		(((volatile CheckpointerShmemStruct *) CheckpointerShmem)->ckpt_flags & CHECKPOINT_WAIT) != 0;
 }
 
+/* These read without the lock, and so may be a moment out of date. */
+bool
+walspeed_checkpoint_is_running(void)
+{
+	return CheckpointerShmem->ckpt_started != CheckpointerShmem->ckpt_done;
+}
+
 bool
 walspeed_checkpoint_is_due(void)
 {
-	volatile CheckpointerShmemStruct *state = CheckpointerShmem;
-
-	return state->ckpt_started != state->ckpt_done || (state->ckpt_flags & (CHECKPOINT_WAIT | CHECKPOINT_CAUSE_XLOG)) != 0;
+	return walspeed_checkpoint_is_running() ||
+		(CheckpointerShmem->ckpt_flags & (CHECKPOINT_WAIT | CHECKPOINT_CAUSE_XLOG)) != 0;
 }

@@ -14,7 +14,8 @@ extern void walspeed_checkpointer_attend(void);
 /* Is a process waiting for a checkpoint to end, or the server for its shutdown? */
 extern bool walspeed_checkpoint_is_awaited(void);
 
-/* For any process. Has one begun, is one awaited, or has WAL grown enough for one? */
+/* For any process. One is also due if it is awaited, or WAL has grown enough for it. */
+extern bool walspeed_checkpoint_is_running(void);
 extern bool walspeed_checkpoint_is_due(void);
 
 #endif							/* WALSPEED_REPLAY_CHECKPOINTER_ACCESS_H */
