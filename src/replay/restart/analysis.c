@@ -295,7 +295,7 @@ link_record(XLogReaderState *record)
 void
 walspeed_analysis_warm(const DecodedXLogRecord **records, int count)
 {
-	const WalspeedCell *places[MAX_WARMED];
+	const		WalspeedCell *places[MAX_WARMED];
 	WalspeedChain *chains[MAX_WARMED];
 	int			found = 0;
 

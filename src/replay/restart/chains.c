@@ -171,10 +171,10 @@ branch(WalspeedCell node, int height, BlockNumber block)
 }
 
 /* Returns where the tree has the block's chain or says that it has none, or NULL. */
-const WalspeedCell *
+const		WalspeedCell *
 walspeed_chain_place(const WalspeedFork *fork, BlockNumber block)
 {
-	const WalspeedCell *place;
+	const		WalspeedCell *place;
 
 	if (fork == NULL || block >= blocks_under(fork->height))
 		return NULL;
@@ -188,7 +188,7 @@ walspeed_chain_place(const WalspeedFork *fork, BlockNumber block)
 WalspeedChain *
 walspeed_chain_find(WalspeedFork *fork, BlockNumber block)
 {
-	const WalspeedCell *place = walspeed_chain_place(fork, block);
+	const		WalspeedCell *place = walspeed_chain_place(fork, block);
 
 	return place == NULL ? NULL : walspeed_cell(*place);
 }
