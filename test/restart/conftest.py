@@ -8,7 +8,7 @@ from restart.held import Held
 
 @pytest.fixture
 def make_held(make_replayer):
-    """make_held(settings, name=, start=, points=): a Held server that has recovered that history."""
+    """make_held(settings, name=, start=, points=): a Held server that recovered that history."""
 
     def make(settings=None, *, name="tables", start="crash", points=()):
         replayer = make_replayer(name, start)
