@@ -99,6 +99,12 @@ const WalspeedShmem walspeed_catch_up_shmem = {
 	.init = init_shmem,
 };
 
+static bool
+is_in_background(void)
+{
+	return pg_atomic_read_u32(&shared->in_background) != 0;
+}
+
 /* ---- The list ---- */
 
 static inline uint64
@@ -273,11 +279,22 @@ log_progress(void)
 
 /* ---- The end of a round ---- */
 
+static void
+announce_end(double checkpoint_seconds)
+{
+	walspeed_replay_stats->caught_up_at = GetCurrentTimestamp();
+	walspeed_helper_dismiss(WALSPEED_REBUILDER);
+	ereport(LOG,
+			errmsg("walspeed: restart caught up in %.1f s: %u pages, " UINT64_FORMAT " on demand; about %.0f s left for the checkpoint",
+				   (double) (walspeed_now_ns() - shared->began_ns) / NS_PER_S, shared->pages,
+				   walspeed_replay_counted(WALSPEED_REPLAY_PAGES_REBUILT_ON_DEMAND), checkpoint_seconds));
+}
+
 /* Empties the index once no page is pending. Any number of processes may try. */
 static void
 end_round(void)
 {
-	bool		was_in_background;
+	double		checkpoint_seconds = is_in_background() ? walspeed_checkpoint_seconds(0) : 0;
 
 	Assert(walspeed_pages_pending() == 0);
 	walspeed_chain_reader_unmap();
@@ -288,18 +305,12 @@ end_round(void)
 	shared->first = WALSPEED_NO_CELL;
 	walspeed_head_start_forget_all();
 	walspeed_chains_empty();
-	was_in_background = pg_atomic_exchange_u32(&shared->in_background, 0);
-	LWLockRelease(&walspeed_chains->lock);
-	if (!was_in_background)
-		return;
 
-	walspeed_replay_stats->caught_up_at = GetCurrentTimestamp();
-	walspeed_helper_dismiss(WALSPEED_REBUILDER);
-	ereport(LOG,
-			errmsg("walspeed: restart caught up in %.1f s: %u pages, " UINT64_FORMAT " on demand; about %.0f s left for the checkpoint",
-				   (double) (walspeed_now_ns() - shared->began_ns) / NS_PER_S, shared->pages,
-				   walspeed_replay_counted(WALSPEED_REPLAY_PAGES_REBUILT_ON_DEMAND),
-				   walspeed_checkpoint_seconds(0)));
+	/* The checkpoint waits for this flag, and so comes after the message. */
+	if (is_in_background())
+		announce_end(checkpoint_seconds);
+	pg_atomic_write_membarrier_u32(&shared->in_background, 0);
+	LWLockRelease(&walspeed_chains->lock);
 }
 
 /* What the startup process or the checkpointer must not leave undone for long. */
@@ -359,12 +370,6 @@ void
 walspeed_catch_up_in_background(void)
 {
 	pg_atomic_write_u32(&shared->in_background, 1);
-}
-
-static bool
-is_in_background(void)
-{
-	return pg_atomic_read_u32(&shared->in_background) != 0;
 }
 
 /* A test keeps pages pending with this, for as long as nobody needs them all. */
