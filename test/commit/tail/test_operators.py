@@ -141,14 +141,22 @@ def test_no_promotion_gives_up_a_tail_that_lies_behind_a_damaged_segment(tailed)
     assert rows(standby) == ALL
 
 
-@pytest.mark.long
-def test_a_rewind_or_a_base_backup_leaves_the_tail_behind(make_scene, make_standby):
+@pytest.fixture
+def diverged(make_scene, make_standby):
+    """A scene that has gone past the fork of another, promoted standby, and that standby."""
     scene = make_scene()
-    standby, other = scene.standby, make_standby(scene.primary)
+    other = make_standby(scene.primary)
     wait_for_replay(scene.primary, other)
     promote(other)
     scene.commit("ahead")
     scene.arm()
+    return scene, other
+
+
+@pytest.mark.long
+def test_a_rewind_or_a_base_backup_leaves_the_tail_behind(diverged):
+    scene, other = diverged
+    standby = scene.standby
     scene.crash()
     scene.commit("tail")
     scene.give_tail()
@@ -168,14 +176,10 @@ def test_a_rewind_or_a_base_backup_leaves_the_tail_behind(make_scene, make_stand
 
 
 @pytest.mark.long
-def test_a_crashed_standby_that_cannot_follow_is_rewound_in_one_step(make_scene, make_standby):
+def test_a_crashed_standby_that_cannot_follow_is_rewound_in_one_step(diverged):
     """It knows the new timeline, so that PostgreSQL would not even start it as a standby."""
-    scene = make_scene()
-    standby, other = scene.standby, make_standby(scene.primary)
-    wait_for_replay(scene.primary, other)
-    promote(other)
-    scene.commit("ahead")
-    scene.arm()
+    scene, other = diverged
+    standby = scene.standby
     standby.sql("CHECKPOINT")
     scene.crash()
     scene.commit("tail")
